@@ -1,0 +1,44 @@
+# Each target does its own set-up. Suites with set-up of their own are in make/.
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+BIN := $(VENV)/bin
+export PATH := $(BIN):$(PATH)
+# Large test components are kept outside the checkout.
+export OTEL_TEST_CACHE ?= $(HOME)/.cache/otel-gpu
+C_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.cpp' '*.h')
+
+.PHONY: build demo test bench lint format
+
+build: $(VENV)/.build
+	$(BIN)/pip install -q --no-build-isolation -e . -Cbuild-dir=build/native \
+	  -Ccmake.define.OTEL_GPU_WERROR=$(if $(CI),ON,OFF)
+
+demo: build
+	$(BIN)/otel-gpu demo
+
+test: build $(VENV)/.test
+	$(BIN)/pytest -m "not heavy" --ignore tests/gpu
+
+bench: build $(VENV)/.test
+	set -e; for benchmark in benchmarks/bench_*.py; do python $$benchmark; done
+
+lint: build $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/mypy
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix-only -q .
+	$(BIN)/ruff format -q .
+	$(BIN)/clang-format -i $(C_FILES)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q "pip>=25.1"
+
+$(VENV)/.build $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --group $*
+	touch $@
+
+include $(wildcard make/*.mk)

@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.20)
+project(otel_gpu LANGUAGES CXX)
+
+option(OTEL_GPU_WERROR "Treat warnings as errors" OFF)
+set(OTEL_GPU_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp sources/*.cpp)
+add_library(otel_gpu SHARED ${sources})
+target_include_directories(otel_gpu PRIVATE . include)
+target_compile_options(otel_gpu PRIVATE
+  -O2 -Wall -Wextra -ffunction-sections -fdata-sections -fno-semantic-interposition
+  $<$<BOOL:${OTEL_GPU_WERROR}>:-Werror>)
+target_link_libraries(otel_gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+# Never unloaded, since vendors keep our callbacks; and no C++ symbol of ours meets the program's.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(otel_gpu PROPERTIES LINK_DEPENDS ${exports})
+target_link_options(otel_gpu PRIVATE LINKER:--gc-sections,-z,nodelete,--version-script=${exports})
+if(OTEL_GPU_SANITIZE)
+  target_compile_options(otel_gpu PRIVATE -g -fsanitize=${OTEL_GPU_SANITIZE} -fno-sanitize-recover=all)
+  target_link_options(otel_gpu PRIVATE -fsanitize=${OTEL_GPU_SANITIZE})
+else()
+  target_link_options(otel_gpu PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)
+endif()
+
+# A source that needs more than its .cpp files says so in its own folder.
+file(GLOB source_settings CONFIGURE_DEPENDS sources/*/source.cmake)
+foreach(settings ${source_settings})
+  include(${settings})
+endforeach()
+
+install(TARGETS otel_gpu LIBRARY DESTINATION otel_gpu)
+install(DIRECTORY include DESTINATION otel_gpu)

@@ -1,0 +1,20 @@
+// The fence at every entry from a vendor's library.
+#pragma once
+
+#include <exception>
+
+#include "otel_gpu_source.h"
+
+namespace otel_gpu::sources {
+
+// Runs `work`, turning an exception into a warning. `host` may be null.
+template <typename Work>
+void guarded(const otel_gpu_host* host, Work&& work) noexcept {
+  try {
+    work();
+  } catch (const std::exception& fault) {
+    if (host) host->warn(host, fault.what());
+  }
+}
+
+}  // namespace otel_gpu::sources
