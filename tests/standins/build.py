@@ -1,0 +1,72 @@
+"""Builds stand-ins on demand, and fetches the vendors' wheels that they are compiled against."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+STANDINS = Path(__file__).resolve().parent
+ROOT = STANDINS.parents[1]
+BUILD = ROOT / "build/standins"
+CACHE = Path(os.environ.get("OTEL_TEST_CACHE", Path.home() / ".cache/otel-gpu"))
+FLAGS = ["-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{STANDINS}"]
+
+
+@contextmanager
+def locked(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_name(f".{path.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def library(name, sources, flags=()):
+    """The shared library build/standins/NAME, whose soname is its file name."""
+    soname = f"-Wl,-soname,{Path(name).name}"
+    return program(
+        name, sources, ["-shared", "-fPIC", "-fno-semantic-interposition", soname, *flags]
+    )
+
+
+def program(name, sources, flags=()):
+    """build/standins/NAME, from `sources` (relative to tests/standins, or absolute).
+
+    It is built again when the command, a source, or a header beside a source or in tests/standins
+    changes. Any number of processes may ask at once.
+    """
+    target = BUILD / name
+    sources = [STANDINS / source for source in sources]
+    folders = {STANDINS, *(source.parent for source in sources)}
+    headers = sorted(header for folder in folders for header in folder.glob("*.h"))
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    command = [str(word) for word in (*compiler, *FLAGS, *sources, *flags)]
+    inputs = [repr(command).encode(), *(path.read_bytes() for path in sources + headers)]
+    digest = hashlib.sha256(b"\0".join(inputs)).hexdigest()
+    stamp = target.with_name(f".{target.name}.built")
+    with locked(target):
+        if not (target.exists() and stamp.exists() and stamp.read_text() == digest):
+            # Renamed into place, since a running test may have the old file mapped.
+            fresh = target.with_name(f".{target.name}.new")
+            subprocess.run([*command, "-o", fresh], check=True)
+            fresh.replace(target)
+            stamp.write_text(digest)
+    return target
+
+
+def wheels(*requirements):
+    """A cached folder in which these pinned wheels are unpacked, without their dependencies."""
+    digest = hashlib.sha256(repr(requirements).encode()).hexdigest()[:8]
+    folder = CACHE / "wheels" / f"{requirements[0].replace('==', '-')}-{digest}"
+    with locked(folder):
+        if not folder.exists():
+            fresh = folder.with_name(f".{folder.name}.new")
+            shutil.rmtree(fresh, ignore_errors=True)
+            pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
+            subprocess.run([*pip, "--target", fresh, *requirements], check=True, stdout=sys.stderr)
+            fresh.rename(folder)
+    return folder
