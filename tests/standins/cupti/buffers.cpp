@@ -1,0 +1,143 @@
+#include "cupti/buffers.h"
+
+#include <cstring>
+
+namespace standin {
+namespace {
+
+constexpr int kRelease = STANDIN_RELEASE;  // 1208 for 12.8
+constexpr uint32_t kParked = UINT32_MAX;
+
+thread_local bool in_callback = false;
+
+}  // namespace
+
+size_t record_size(CUpti_ActivityKind kind) {
+  switch (kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+      if (kRelease >= 1304) return 248;
+      return kRelease >= 1300 ? sizeof(CUpti_ActivityKernel10) : sizeof(CUpti_ActivityKernel9);
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      if (kRelease >= 1304) return 112;
+      return kRelease >= 1208 ? sizeof(CUpti_ActivityMemcpy6) : sizeof(CUpti_ActivityMemcpy5);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+      return kRelease >= 1305 ? 112 : sizeof(CUpti_ActivityMemcpyPtoP4);
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return kRelease >= 1304 ? 104 : sizeof(CUpti_ActivityMemset4);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+      return kRelease >= 1203 ? sizeof(CUpti_ActivityGraphTrace2)
+                              : sizeof(CUpti_ActivityGraphTrace);
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+    case CUPTI_ACTIVITY_KIND_DRIVER:
+      return sizeof(CUpti_ActivityAPI);
+    case CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION:
+      return sizeof(CUpti_ActivityExternalCorrelation);
+    default:
+      return 0;
+  }
+}
+
+void Buffers::Buffer::finish_later(void* times, uint64_t start, uint64_t end) {
+  unfinished.push_back({static_cast<Times*>(times), {start, end}});
+}
+
+bool Buffers::Buffer::complete(uint64_t now) {
+  const auto finish = [&](const auto& entry) {
+    const auto& [record, times] = entry;
+    if (times.end <= now) *record = {stamp(times.start), stamp(times.end)};
+    return times.end <= now;
+  };
+  unfinished.erase(std::remove_if(unfinished.begin(), unfinished.end(), finish), unfinished.end());
+  return unfinished.empty();
+}
+
+void Buffers::set_callbacks(CUpti_BuffersCallbackRequestFunc request,
+                            CUpti_BuffersCallbackCompleteFunc complete) {
+  request_ = request;
+  complete_ = complete;
+}
+
+Buffers::Buffer Buffers::request(uint32_t thread) {
+  Buffer buffer;
+  size_t max_records = 0;
+  in_callback = true;
+  request_.load()(&buffer.data, &buffer.size, &max_records);
+  in_callback = false;
+  if (!buffer.data && kRelease < 1209)
+    broken_rule("declining a buffer can crash CUPTI before 12.9");
+  if (reinterpret_cast<uintptr_t>(buffer.data) % 8) broken_rule("a buffer must be aligned to 8");
+  if (buffer.data) std::memset(buffer.data, 0, buffer.size);
+  buffer.thread = thread;
+  return buffer;
+}
+
+Buffers::Buffer* Buffers::with_room(size_t bytes, uint32_t thread) {
+  if (kRelease < 1300) thread = 0;  // one buffer for all threads
+  const auto found = std::find_if(open_.begin(), open_.end(),
+                                  [&](const Buffer& buffer) { return buffer.thread == thread; });
+  if (found != open_.end()) {
+    if (found->used + bytes <= found->size) return &*found;
+    full_.push_back(std::move(*found));
+    open_.erase(found);
+    filled_ = true;
+  }
+  Buffer fresh = request(thread);
+  if (fresh.data) return &open_.emplace_back(std::move(fresh));
+  ++dropped_;
+  return nullptr;
+}
+
+void Buffers::deliver(bool partly_filled, bool forced) {
+  const std::lock_guard one_at_a_time(delivering_);
+  std::vector<Buffer> ready;
+  {
+    const std::lock_guard lock(lock_);
+    const uint64_t now = machine_clock().now();
+    for (std::vector<Buffer>* buffers : {&full_, &open_}) {
+      if (buffers == &open_ && !partly_filled) break;
+      std::vector<Buffer> held;
+      for (Buffer& buffer : *buffers) {
+        const bool done = buffer.complete(now) && buffer.thread != kParked;
+        (done || forced ? ready : held).push_back(std::move(buffer));
+      }
+      *buffers = std::move(held);
+    }
+  }
+  // Newest first: CUPTI promises no order.
+  for (auto buffer = ready.rbegin(); buffer != ready.rend(); ++buffer) {
+    in_callback = true;
+    complete_.load()(nullptr, 0, buffer->data, buffer->size, buffer->used);
+    in_callback = false;
+    for (std::string& name : buffer->names) std::fill(name.begin(), name.end(), '?');
+  }
+}
+
+void Buffers::flush(bool forced) {
+  if (in_callback) broken_rule("a buffer callback must not flush");
+  deliver(true, forced);
+}
+
+void Buffers::park_empty_buffer() {
+  const std::lock_guard lock(lock_);
+  open_.push_back(request(kParked));
+}
+
+size_t Buffers::take_dropped() {
+  const std::lock_guard lock(lock_);
+  return std::exchange(dropped_, 0);
+}
+
+void Buffers::drop(size_t records) {
+  const std::lock_guard lock(lock_);
+  dropped_ += records;
+}
+
+size_t Buffers::bytes_held() {
+  const std::lock_guard lock(lock_);
+  size_t bytes = 0;
+  for (const Buffer& buffer : open_) bytes += buffer.size;
+  for (const Buffer& buffer : full_) bytes += buffer.size;
+  return bytes;
+}
+
+}  // namespace standin

@@ -1,0 +1,82 @@
+// CUPTI's handling of its client's buffers.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cupti/machine.h"
+
+namespace standin {
+
+// Of the release that this library poses as; 0 for a kind that it does not know.
+size_t record_size(CUpti_ActivityKind);
+
+// CUPTI's timestamp for a time on the machine's clock.
+uint64_t stamp(uint64_t time);
+
+class Buffers {
+ public:
+  // As in every record of device work.
+  struct __attribute__((packed)) Times {
+    uint64_t start, end;
+  };
+
+  struct Buffer {
+    uint8_t* data = nullptr;
+    size_t size = 0, used = 0;
+    uint32_t thread = 0;
+    std::vector<std::pair<Times*, Times>> unfinished;
+    std::list<std::string> names;
+
+    // The record keeps zeros for its times until the work has ended.
+    void finish_later(void* times, uint64_t start, uint64_t end);
+    // Valid only until the buffer's completion callback returns.
+    const char* keep(const char* name) { return names.emplace_back(name).c_str(); }
+    bool complete(uint64_t now);
+  };
+
+  void set_callbacks(CUpti_BuffersCallbackRequestFunc, CUpti_BuffersCallbackCompleteFunc);
+  bool has_callbacks() const { return request_ != nullptr; }
+
+  // Calls `fill(record, buffer)` on a zeroed record, unless the client gives no buffer.
+  template <typename Record, typename Fill>
+  void add(CUpti_ActivityKind kind, uint32_t thread, Fill fill) {
+    std::unique_lock lock(lock_);
+    if (Buffer* buffer = with_room(record_size(kind), thread)) {
+      auto* record = reinterpret_cast<Record*>(buffer->data + buffer->used);
+      buffer->used += record_size(kind);
+      record->kind = kind;
+      fill(*record, *buffer);
+    }
+    const bool due = std::exchange(filled_, false) && full_.size() >= kHeldBack;
+    lock.unlock();
+    if (due) deliver(false, false);
+  }
+
+  void flush(bool forced);
+  // Has the thread ask for a buffer that it then leaves empty, and that no plain flush returns.
+  void park_empty_buffer();
+  size_t take_dropped();
+  void drop(size_t records);
+  size_t bytes_held();
+
+ private:
+  static constexpr size_t kHeldBack = 3;
+
+  Buffer request(uint32_t thread);
+  Buffer* with_room(size_t bytes, uint32_t thread);
+  void deliver(bool partly_filled, bool forced);
+
+  std::mutex lock_;  // held while the client is asked for a buffer, as in the real library
+  std::mutex delivering_;
+  std::atomic<CUpti_BuffersCallbackRequestFunc> request_{nullptr};
+  std::atomic<CUpti_BuffersCallbackCompleteFunc> complete_{nullptr};
+  std::vector<Buffer> open_, full_;
+  size_t dropped_ = 0;
+  bool filled_ = false;
+};
+
+}  // namespace standin

@@ -1,0 +1,69 @@
+// What tests do to the stand-in CUPTI and ask of it, including a rival client.
+#include "cupti/recorder.h"
+
+using namespace standin;
+
+namespace {
+
+constexpr size_t kRivalBufferBytes = 1 << 20;
+constexpr CUpti_ActivityKind kRivalKinds[] = {
+    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET,
+    CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER};
+
+alignas(8) uint8_t rival_memory[16][kRivalBufferBytes];
+std::atomic<size_t> rival_requests{0};
+std::atomic<uint64_t> rival_records{0};
+
+void rival_request(uint8_t** buffer, size_t* size, size_t* max_records) {
+  *buffer = rival_memory[rival_requests++ % std::size(rival_memory)];
+  *size = kRivalBufferBytes;
+  *max_records = 0;
+}
+
+void rival_complete(CUcontext, uint32_t, uint8_t* buffer, size_t size, size_t valid) {
+  if (size != kRivalBufferBytes) return;  // not one of its own
+  for (CUpti_Activity* record = nullptr; !cuptiActivityGetNextRecord(buffer, valid, &record);) {
+    ++rival_records;
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+// Does what torch.profiler does: takes the buffers whether or not it could subscribe, never
+// unsubscribes, and leaves CUPTI's clock counting CPU ticks. Returns whether it could subscribe.
+int standin_rival_start() {
+  static bool subscribed = false;
+  CUpti_SubscriberHandle handle;
+  cuInit(0);
+  subscribed = subscribed || cuptiSubscribe(&handle, nullptr, nullptr) == CUPTI_SUCCESS;
+  use_tick_counter();
+  cuptiActivityRegisterCallbacks(rival_request, rival_complete);
+  for (const auto kind : kRivalKinds) cuptiActivityEnable(kind);
+  return subscribed;
+}
+
+// Returns how many records it got. Without `flush`, CUPTI is left holding a buffer of the rival's.
+uint64_t standin_rival_stop(int flush) {
+  for (const auto kind : kRivalKinds) cuptiActivityDisable(kind);
+  if (flush) cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  return rival_records.exchange(0);
+}
+
+// A zeroed record of a kind that the client did not ask for, or with `spoilt` one of no kind.
+void standin_cupti_add_stray_record(int spoilt) {
+  const auto spoil = [&](CUpti_Activity& record, auto&) {
+    if (spoilt) record.kind = CUPTI_ACTIVITY_KIND_INVALID;
+  };
+  recorder().buffers.add<CUpti_Activity>(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION, gettid(), spoil);
+}
+
+void standin_cupti_drop(uint64_t records) { recorder().buffers.drop(records); }
+void standin_cupti_park_empty_buffer() { recorder().buffers.park_empty_buffer(); }
+uint64_t standin_cupti_enabled_kinds() { return recorder().kinds(); }
+uint64_t standin_cupti_calls_recorded() { return recorder().calls_recorded; }
+uint64_t standin_cupti_bytes_held() { return recorder().buffers.bytes_held(); }
+uint64_t standin_cupti_record_size(int kind) { return record_size(CUpti_ActivityKind(kind)); }
+uint64_t standin_driver_started() { return init_has_begun(); }
+}

@@ -1,0 +1,175 @@
+// The stand-in's share of CUPTI's interface, and the rules that a client must keep.
+#include "cupti/recorder.h"
+
+using namespace standin;
+
+namespace {
+
+constexpr int kRelease = STANDIN_RELEASE;
+
+struct Subscriber {
+  CUpti_CallbackFunc callback;
+  void* data;
+  bool hears_state;
+} subscriber;
+
+std::atomic<bool> subscribed{false};
+std::atomic<bool> ever_claimed{false};
+
+// What CUPTI does first in any call that needs the driver.
+CUptiResult initialise() {
+  if (!init_has_begun()) broken_rule("CUPTI must not be started ahead of the program's CUDA");
+  if (forked_after_init()) broken_rule("a child forked after cuInit must not call CUPTI");
+  if (setting("DRIVER_VERSION", CUDA_VERSION) / 1000 < kRelease / 100) {
+    return CUPTI_ERROR_NOT_INITIALIZED;
+  }
+  attach(&recorder());
+  return CUPTI_SUCCESS;
+}
+
+}  // namespace
+
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  *version = STANDIN_API_VERSION;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetResultString(CUptiResult result, const char** text) {
+  switch (result) {
+    case CUPTI_ERROR_NOT_INITIALIZED:
+      *text = "CUPTI_ERROR_NOT_INITIALIZED";
+      break;
+    case CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED:
+      *text = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED";
+      break;
+    default:
+      *text = "CUPTI_ERROR_UNKNOWN";
+  }
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
+  *name = api_name({domain, id});
+  return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t* timestamp) {
+  *timestamp = stamp(machine_clock().now());
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback,
+                           void* data) {
+  if (const CUptiResult result = initialise()) return result;
+  ever_claimed = true;
+  if (setting("TAKEN", 0) || subscribed.exchange(true)) {
+    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  }
+  subscriber = {callback, data, false};
+  *handle = reinterpret_cast<CUpti_SubscriberHandle>(&subscriber);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+  if (!handle || !subscribed.exchange(false)) broken_rule("only the subscriber may unsubscribe");
+  subscriber = {};
+  return initialise();
+}
+
+CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain) {
+  if (domain != CUPTI_CB_DOMAIN_STATE) broken_rule("callbacks would cost the program each launch");
+  if (kRelease < 1203) return CUPTI_ERROR_INVALID_PARAMETER;
+  subscriber.hears_state = on;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
+  if (recorder().kinds()) broken_rule("the thread id type must not change while tracing");
+  recorder().thread_id_type = type;
+  return initialise();
+}
+
+CUptiResult cuptiGetThreadIdType(CUpti_ActivityThreadIdType* type) {
+  *type = recorder().thread_id_type;
+  return initialise();
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc request,
+                                           CUpti_BuffersCallbackCompleteFunc complete) {
+  if (!ever_claimed) broken_rule("a client must subscribe first");
+  if (setting("TAKEN", 0)) broken_rule("a client must leave CUPTI to the tool that has it");
+  recorder().buffers.set_callbacks(request, complete);
+  return initialise();
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  if (kind == CUPTI_ACTIVITY_KIND_KERNEL) broken_rule("that kind makes kernels run one at a time");
+  if (!recorder().buffers.has_callbacks()) broken_rule("buffer callbacks must come first");
+  if (kind == setting("REFUSED_KIND", 0)) return CUPTI_ERROR_NOT_COMPATIBLE;
+  if (!record_size(kind)) return CUPTI_ERROR_INVALID_KIND;
+  recorder().enable(kind, true);
+  return initialise();
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+  recorder().enable(kind, false);
+  return initialise();
+}
+
+#if STANDIN_RELEASE >= 1205
+static CUptiResult enable_api(Api api, bool on) {
+  if (!api.id || !api_name(api)) return CUPTI_ERROR_INVALID_PARAMETER;
+  recorder().mute(api, !on);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t on) {
+  return enable_api({CUPTI_CB_DOMAIN_RUNTIME_API, id}, on);
+}
+
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t on) {
+  return enable_api({CUPTI_CB_DOMAIN_DRIVER_API, id}, on);
+}
+#endif
+
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+  if (const CUptiResult result = initialise()) return result;
+  if (!recorder().buffers.has_callbacks()) return CUPTI_ERROR_INVALID_OPERATION;
+  recorder().buffers.flush(flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* dropped) {
+  *dropped = recorder().buffers.take_dropped();
+  return initialise();
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid, CUpti_Activity** record) {
+  uint8_t* next = buffer;
+  if (*record) next = reinterpret_cast<uint8_t*>(*record) + record_size((*record)->kind);
+  if (next >= buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  const size_t size = record_size(reinterpret_cast<CUpti_Activity*>(next)->kind);
+  if (!size) return CUPTI_ERROR_INVALID_KIND;
+  if (next + size > buffer + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  *record = reinterpret_cast<CUpti_Activity*>(next);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc) {
+  broken_rule("a timestamp callback cannot be taken back, and a second one spoils kernels' times");
+}
+
+CUptiResult cuptiFinalize() { broken_rule("cuptiFinalize races with the program's threads"); }
+
+// CUPTI gives up by itself, as after running out of device memory.
+extern "C" void standin_cupti_fail() {
+  CUpti_StateData state{};
+  state.notification.result = CUPTI_ERROR_UNKNOWN;
+  state.notification.message = "the stand-in was told to fail";
+  if (subscriber.hears_state) {
+    subscriber.callback(subscriber.data, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR,
+                        &state);
+  }
+  for (int kind = 0; kind < 64; ++kind) recorder().enable(CUpti_ActivityKind(kind), false);
+  subscribed = false;
+}

@@ -1,0 +1,53 @@
+// What the stand-in driver shares with the stand-in CUPTI, which attaches to it as the real one
+// does.
+#pragma once
+
+#include <cupti.h>
+
+#include <cstdint>
+
+#include "cupti/launch.h"
+#include "recording.h"
+
+namespace standin {
+
+struct Api {
+  CUpti_CallbackDomain domain;
+  CUpti_CallbackId id;
+};
+
+struct ApiCall {
+  Api api;
+  uint64_t start, end;
+  uint32_t thread, correlation, result;
+};
+
+// Times are on the machine's clock.
+class Tool {
+ public:
+  virtual void on_call(const ApiCall&) = 0;
+  // `work` has its start and end. Unless it is `timed`, its record is incomplete until it ends.
+  virtual void on_work(const standin_work& work, uint32_t thread, uint32_t correlation) = 0;
+
+ protected:
+  ~Tool() = default;
+};
+
+// Ends the process, so that the test fails.
+[[noreturn]] void broken_rule(const char* rule);
+
+// STANDIN_<name> as it was when the driver was loaded.
+long setting(const char* name, long otherwise);
+
+Clock& machine_clock();
+void attach(Tool*);
+Tool* attached_tool();
+bool init_has_begun();
+bool forked_after_init();
+
+// Null for an id that has none.
+const char* api_name(Api);
+// With id 0 for a name that is unknown.
+Api find_api(const char* name);
+
+}  // namespace standin

@@ -1,0 +1,115 @@
+#include "cupti/recorder.h"
+
+#include <pthread.h>
+
+namespace standin {
+namespace {
+
+std::atomic<uint64_t> ticks_origin{0};
+
+}  // namespace
+
+Recorder& recorder() {
+  static Recorder& only = *new Recorder;
+  return only;
+}
+
+void use_tick_counter() {
+  constexpr uint64_t kUptimeNs = 5'000'000'000'000;
+  if (!ticks_origin) ticks_origin = machine_clock().now() - kUptimeNs;
+}
+
+uint64_t stamp(uint64_t time) {
+  const uint64_t origin = ticks_origin.load(std::memory_order_relaxed);
+  return origin ? (time - origin) * 27 / 10 : time;  // 2.7 GHz
+}
+
+void Recorder::enable(CUpti_ActivityKind kind, bool on) {
+  if (on && (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER)) {
+    for (auto& muted : muted_[kind == CUPTI_ACTIVITY_KIND_DRIVER]) muted = false;
+  }
+  on ? kinds_ |= 1ULL << kind : kinds_ &= ~(1ULL << kind);
+}
+
+void Recorder::on_call(const ApiCall& call) {
+  const bool driver = call.api.domain == CUPTI_CB_DOMAIN_DRIVER_API;
+  const auto kind = driver ? CUPTI_ACTIVITY_KIND_DRIVER : CUPTI_ACTIVITY_KIND_RUNTIME;
+  if (!enabled(kind) || (call.api.id < kMostIds && muted_[driver][call.api.id])) return;
+  buffers.add<CUpti_ActivityAPI>(kind, call.thread, [&](auto& record, auto&) {
+    record.cbid = call.api.id;
+    record.start = stamp(call.start);
+    record.end = stamp(call.end);
+    record.processId = process_;
+    const bool system = thread_id_type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM;
+    record.threadId = system ? call.thread : static_cast<uint32_t>(pthread_self());
+    record.correlationId = call.correlation;
+    record.returnValue = call.result;
+    calls_recorded.store(calls_recorded + 1, std::memory_order_relaxed);  // under the lock
+  });
+}
+
+template <typename Record, typename Fill>
+void Recorder::add_work(const standin_work& work, uint32_t thread, uint32_t correlation,
+                        Fill fill) {
+  const auto kind = static_cast<CUpti_ActivityKind>(work.kind);
+  buffers.add<Record>(kind, thread, [&](Record& record, Buffers::Buffer& buffer) {
+    record.deviceId = work.device;
+    record.contextId = work.device + 1;
+    record.streamId = work.stream;
+    record.correlationId = correlation;
+    record.graphId = work.graph_id;
+    if (work.timed) {
+      record.start = work.start_ns;
+      record.end = work.end_ns;
+    } else {
+      auto* times = reinterpret_cast<uint8_t*>(&record) + offsetof(Record, start);
+      buffer.finish_later(times, work.start_ns, work.end_ns);
+    }
+    fill(record, buffer);
+  });
+}
+
+void Recorder::on_work(const standin_work& work, uint32_t thread, uint32_t correlation) {
+  const bool whole = work.kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+  const bool hidden = work.graph_id && !whole && enabled(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+  if (hidden || !enabled(work.kind)) return;
+  const auto copy = [&](auto& record, auto&) {
+    record.copyKind = work.copy_kind;
+    record.srcKind = work.source_kind;
+    record.dstKind = work.target_kind;
+    record.bytes = work.bytes;
+    record.graphNodeId = work.graph_node_id;
+  };
+  const auto fill = [&](auto& record, auto&) {
+    record.memoryKind = work.target_kind;
+    record.bytes = work.bytes;
+    record.graphNodeId = work.graph_node_id;
+  };
+  const auto kernel = [&](auto& record, Buffers::Buffer& buffer) {
+    record.name = work.timed || !work.name ? work.name : buffer.keep(work.name);
+    record.gridX = work.grid[0];
+    record.gridY = work.grid[1];
+    record.gridZ = work.grid[2];
+    record.blockX = work.block[0];
+    record.blockY = work.block[1];
+    record.blockZ = work.block[2];
+    record.staticSharedMemory = work.static_shared_memory;
+    record.dynamicSharedMemory = work.dynamic_shared_memory;
+    record.registersPerThread = work.registers;
+    record.graphNodeId = work.graph_node_id;
+  };
+  switch (work.kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+      return add_work<CUpti_ActivityKernel10>(work, thread, correlation, kernel);
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      return add_work<CUpti_ActivityMemcpy6>(work, thread, correlation, copy);
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+      return add_work<CUpti_ActivityMemcpyPtoP4>(work, thread, correlation, copy);
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return add_work<CUpti_ActivityMemset4>(work, thread, correlation, fill);
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+      return add_work<CUpti_ActivityGraphTrace2>(work, thread, correlation, [](auto&, auto&) {});
+  }
+}
+
+}  // namespace standin
