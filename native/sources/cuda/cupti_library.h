@@ -1,0 +1,68 @@
+// Finds the right copy of CUPTI, and the functions of its first (v1) activity interface.
+#pragma once
+
+#include <cupti.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sources/common/library.h"
+#include "sources/cuda/problem.h"
+
+namespace otel_gpu::sources::cuda {
+
+// Where to look if the program has loaded no CUPTI. Making one reads the environment.
+class CuptiSearch {
+ public:
+  CuptiSearch(const otel_gpu_host*, int driver_version);
+
+  // As late as possible: two copies in one process do not work, so the program's must win.
+  Library open() const;
+  int driver_version() const { return driver_version_; }
+  // The CUDA release whose CUPTI suits this process.
+  int preferred_major() const;
+
+ private:
+  struct Candidate {
+    int major;
+    std::string file;
+  };
+
+  std::vector<Candidate> candidates_;
+  int driver_version_;
+};
+
+struct Cupti {
+  // A driver must be present.
+  std::optional<Problem> load(const CuptiSearch&);
+
+  std::string release() const;
+  Problem refusal(const char* attempt, CUptiResult) const;
+  // Declining a request for a buffer can crash CUPTI before 12.9.
+  bool accepts_no_buffer() const { return version >= 27; }
+
+  Library library;
+  uint32_t version = 0;
+  int driver_version = 0;
+
+  decltype(&cuptiGetResultString) result_string = nullptr;
+  decltype(&cuptiGetCallbackName) callback_name = nullptr;
+  decltype(&cuptiGetTimestamp) timestamp = nullptr;
+  decltype(&cuptiSubscribe) subscribe = nullptr;
+  decltype(&cuptiUnsubscribe) unsubscribe = nullptr;
+  decltype(&cuptiEnableDomain) enable_domain = nullptr;
+  decltype(&cuptiGetThreadIdType) get_thread_id_type = nullptr;
+  decltype(&cuptiSetThreadIdType) set_thread_id_type = nullptr;
+  decltype(&cuptiActivityRegisterCallbacks) register_callbacks = nullptr;
+  decltype(&cuptiActivityEnable) enable = nullptr;
+  decltype(&cuptiActivityDisable) disable = nullptr;
+  decltype(&cuptiActivityFlushAll) flush = nullptr;
+  decltype(&cuptiActivityGetNextRecord) next_record = nullptr;
+  decltype(&cuptiActivityGetNumDroppedRecords) dropped_records = nullptr;
+  // Null before 12.5.
+  decltype(&cuptiActivityEnableRuntimeApi) enable_runtime_call = nullptr;
+  decltype(&cuptiActivityEnableDriverApi) enable_driver_call = nullptr;
+};
+
+}  // namespace otel_gpu::sources::cuda

@@ -1,0 +1,11 @@
+// What `otel-gpu doctor` says of CUDA.
+#pragma once
+
+#include "otel_gpu_source.h"
+
+namespace otel_gpu::sources::cuda {
+
+// Starts the driver and tries CUPTI, so only for a process of its own.
+otel_gpu_source_state probe(const otel_gpu_host*);
+
+}  // namespace otel_gpu::sources::cuda

@@ -1,0 +1,234 @@
+#include "sources/cuda/records.h"
+
+#include <array>
+#include <climits>
+
+namespace otel_gpu::sources::cuda {
+namespace {
+
+constexpr uint64_t kMinute = 60'000'000'000;
+constexpr uint64_t kWeek = 7 * 24 * 60 * kMinute;
+
+struct CopyKind {
+  const char* name;
+  otel_gpu_direction direction;
+};
+
+// Both indexed by CUPTI's numbers, and spelt as in torch.profiler's traces. An array is on a
+// device.
+constexpr CopyKind kCopyKinds[] = {{"Unknown", OTEL_GPU_DIRECTION_UNKNOWN},
+                                   {"HtoD", OTEL_GPU_H2D},
+                                   {"DtoH", OTEL_GPU_D2H},
+                                   {"HtoA", OTEL_GPU_H2D},
+                                   {"AtoH", OTEL_GPU_D2H},
+                                   {"AtoA", OTEL_GPU_D2D},
+                                   {"AtoD", OTEL_GPU_D2D},
+                                   {"DtoA", OTEL_GPU_D2D},
+                                   {"DtoD", OTEL_GPU_D2D},
+                                   {"HtoH", OTEL_GPU_H2H},
+                                   {"PtoP", OTEL_GPU_P2P}};
+constexpr const char* kMemoryKinds[] = {"Unknown", "Pageable", "Pinned",        "Device",
+                                        "Array",   "Managed",  "Device Static", "Managed Static"};
+constexpr size_t kCopies = std::size(kCopyKinds);
+constexpr size_t kMemories = std::size(kMemoryKinds);
+
+size_t known(size_t kind, size_t count) { return kind < count ? kind : 0; }
+
+// The name says whether host memory was pinned, which is the usual reason for a slow copy.
+struct TransferNames {
+  TransferNames() {
+    for (size_t to = 0; to < kMemories; ++to) {
+      const std::string target = kMemoryKinds[to] + std::string(")");
+      fills[to] = "Memset (" + target;
+      for (size_t from = 0; from < kMemories; ++from) {
+        for (size_t kind = 0; kind < kCopies; ++kind) {
+          copies[kind][from][to] = "Memcpy " + std::string(kCopyKinds[kind].name) + " (" +
+                                   kMemoryKinds[from] + " -> " + target;
+        }
+      }
+    }
+  }
+
+  std::string copies[kCopies][kMemories][kMemories];
+  std::string fills[kMemories];
+};
+
+const TransferNames& transfer_names() {
+  static const TransferNames& names = *new TransferNames;  // CUPTI may deliver during exit
+  return names;
+}
+
+template <typename Record>
+otel_gpu_activity activity_of(const Record& record, otel_gpu_activity_kind kind) {
+  otel_gpu_activity activity{};
+  activity.kind = kind;
+  activity.start_ns = record.start;
+  activity.end_ns = record.end;
+  activity.correlation = record.correlationId;
+  activity.device = record.deviceId;
+  activity.stream = record.streamId;
+  activity.graph_id = record.graphId;
+  activity.has = OTEL_GPU_HAS_DEVICE | OTEL_GPU_HAS_STREAM;
+  return activity;
+}
+
+otel_gpu_activity kernel(const CUpti_ActivityKernel9& record) {
+  otel_gpu_activity activity = activity_of(record, OTEL_GPU_KERNEL);
+  activity.name = record.name;
+  activity.graph_node_id = record.graphNodeId;
+  activity.grid[0] = record.gridX;
+  activity.grid[1] = record.gridY;
+  activity.grid[2] = record.gridZ;
+  activity.block[0] = record.blockX;
+  activity.block[1] = record.blockY;
+  activity.block[2] = record.blockZ;
+  activity.registers = record.registersPerThread;
+  activity.shared_memory = uint32_t(record.staticSharedMemory) + record.dynamicSharedMemory;
+  activity.has |= OTEL_GPU_HAS_SHARED_MEMORY;
+  return activity;
+}
+
+template <typename Record>
+otel_gpu_activity transfer(const Record& record, otel_gpu_activity_kind kind) {
+  otel_gpu_activity activity = activity_of(record, kind);
+  activity.graph_node_id = record.graphNodeId;
+  activity.bytes = record.bytes;
+  activity.has |= OTEL_GPU_HAS_BYTES;
+  return activity;
+}
+
+template <typename Record>
+otel_gpu_activity copy(const Record& record) {
+  otel_gpu_activity activity = transfer(record, OTEL_GPU_MEMCPY);
+  const size_t kind = known(record.copyKind, kCopies);
+  const auto& names = transfer_names().copies[kind];
+  activity.name = names[known(record.srcKind, kMemories)][known(record.dstKind, kMemories)].c_str();
+  activity.direction = kCopyKinds[kind].direction;
+  return activity;
+}
+
+otel_gpu_activity fill(const CUpti_ActivityMemset4& record) {
+  otel_gpu_activity activity = transfer(record, OTEL_GPU_MEMSET);
+  activity.name = transfer_names().fills[known(record.memoryKind, kMemories)].c_str();
+  return activity;
+}
+
+otel_gpu_activity whole_graph(const CUpti_ActivityGraphTrace& record) {
+  otel_gpu_activity activity = activity_of(record, OTEL_GPU_KERNEL);
+  activity.name = "cuda_graph";
+  // The graph begins with a node that runs on the host.
+  if (record.deviceId == INT_MAX) {
+    activity.device = 0;
+    activity.has &= ~OTEL_GPU_HAS_DEVICE;
+  }
+  return activity;
+}
+
+template <typename Record>
+const Record& as(const CUpti_Activity* record) {
+  return *reinterpret_cast<const Record*>(record);
+}
+
+}  // namespace
+
+// Checks records' times and hands them over in groups.
+class Translator::Batch {
+ public:
+  Batch(const otel_gpu_host* host, const Timeline& timeline)
+      : host_(host), to_time_(timeline.mapping()), now_(timeline.now()) {}
+
+  void add(const otel_gpu_call& call) { add(call, calls_, call_count_); }
+  void add(const otel_gpu_activity& activity) { add(activity, activities_, activity_count_); }
+
+  void send() {
+    if (call_count_) host_->add_calls(host_, calls_.data(), call_count_);
+    if (activity_count_) host_->add_activities(host_, activities_.data(), activity_count_);
+    call_count_ = activity_count_ = 0;
+  }
+
+  uint64_t badly_timed() const { return badly_timed_; }
+
+ private:
+  static constexpr size_t kSize = 128;
+
+  template <typename Record>
+  void add(const Record& record, std::array<Record, kSize>& records, size_t& count) {
+    Record& added = records[count] = record;
+    added.start_ns = to_time_(record.start_ns);
+    added.end_ns = to_time_(record.end_ns);
+    // Zeros mean that no time was taken. Times far from now were taken on some other clock.
+    if (record.start_ns == 0 || record.end_ns < record.start_ns || added.end_ns > now_ + kMinute ||
+        added.start_ns + kWeek < now_) {
+      ++badly_timed_;
+    } else if (++count == kSize) {
+      send();
+    }
+  }
+
+  const otel_gpu_host* host_;
+  const Timeline::Mapping to_time_;
+  const uint64_t now_;
+  std::array<otel_gpu_call, kSize> calls_;
+  std::array<otel_gpu_activity, kSize> activities_;
+  size_t call_count_ = 0, activity_count_ = 0;
+  uint64_t badly_timed_ = 0;
+};
+
+Translator::Translator(const Cupti& cupti)
+    : cupti_(cupti), runtime_calls_(cupti, false), driver_calls_(cupti, true) {}
+
+void Translator::add_call(Batch& batch, const CUpti_ActivityAPI& record) const {
+  const bool driver = record.kind == CUPTI_ACTIVITY_KIND_DRIVER;
+  const CallType& type = (driver ? driver_calls_ : runtime_calls_)[record.cbid];
+  if (type.ignored) return;
+  otel_gpu_call call{};
+  call.start_ns = record.start;
+  call.end_ns = record.end;
+  call.correlation = record.correlationId;
+  call.name = type.name.c_str();
+  call.api = driver ? "cuda_driver" : "cuda_runtime";
+  call.error = record.returnValue ? error_name(driver, record.returnValue) : nullptr;
+  call.thread = record.threadId;
+  call.kind = type.kind;
+  call.flags = type.flags;
+  call.depth = driver;
+  batch.add(call);
+}
+
+uint64_t Translator::translate(const otel_gpu_host* host, const Timeline& timeline, uint8_t* buffer,
+                               size_t size) const {
+  Batch batch(host, timeline);
+  CUpti_Activity* record = nullptr;
+  CUptiResult result;
+  while ((result = cupti_.next_record(buffer, size, &record)) == CUPTI_SUCCESS) {
+    switch (record->kind) {
+      case CUPTI_ACTIVITY_KIND_RUNTIME:
+      case CUPTI_ACTIVITY_KIND_DRIVER:
+        add_call(batch, as<CUpti_ActivityAPI>(record));
+        break;
+      case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
+        batch.add(kernel(as<CUpti_ActivityKernel9>(record)));
+        break;
+      case CUPTI_ACTIVITY_KIND_MEMCPY:
+        batch.add(copy(as<CUpti_ActivityMemcpy5>(record)));
+        break;
+      case CUPTI_ACTIVITY_KIND_MEMCPY2:
+        batch.add(copy(as<CUpti_ActivityMemcpyPtoP4>(record)));
+        break;
+      case CUPTI_ACTIVITY_KIND_MEMSET:
+        batch.add(fill(as<CUpti_ActivityMemset4>(record)));
+        break;
+      case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+        batch.add(whole_graph(as<CUpti_ActivityGraphTrace>(record)));
+        break;
+      default:  // left enabled by another profiler
+        break;
+    }
+  }
+  batch.send();
+  // How many records followed the unreadable one cannot be known.
+  if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) host->count_lost(host, OTEL_GPU_LOST_MALFORMED, 1);
+  return batch.badly_timed();
+}
+
+}  // namespace otel_gpu::sources::cuda

@@ -1,0 +1,56 @@
+// Decides when to collect: from when the program starts CUDA, unless paused, until stopped.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "sources/cuda/collector.h"
+#include "sources/cuda/driver.h"
+
+namespace otel_gpu::sources::cuda {
+
+// One to a process, and never destroyed.
+class Tracer {
+ public:
+  explicit Tracer(const Driver& driver) : driver_(driver) {}
+
+  // Called by the host.
+  std::optional<Problem> start(const otel_gpu_host*);
+  void poll();
+  void set_paused(bool paused);
+  void stop();
+
+  // Called by the driver, inside the program's cuInit.
+  void on_injection();
+  // Called as the process exits, before the driver and CUPTI take themselves apart.
+  void on_exit();
+
+  const otel_gpu_host* host() const { return host_; }
+  bool belongs_to_this_process() const { return process_ == getpid(); }
+  bool saw_cuda_start() const { return injected_ || driver_ready_; }
+
+ private:
+  // Asks the driver, so it must come before taking the lock.
+  void look_at_driver();
+  std::optional<Problem> collect_if_wanted();
+  void release();
+
+  const Driver driver_;
+  const pid_t process_ = getpid();
+  std::atomic<const otel_gpu_host*> host_{nullptr};
+  std::atomic<bool> injected_{false};
+  std::atomic<bool> driver_ready_{false};
+  std::atomic<bool> exiting_{false};
+  bool devices_named_ = false;
+
+  // Recursive, in case CUPTI calls into the driver and the driver injects us.
+  std::recursive_mutex lock_;
+  std::optional<CuptiSearch> search_;
+  Collector* collector_ = nullptr;
+  Collector::Settings settings_;
+  bool wanted_ = false;  // started, and not yet stopped or refused
+  bool paused_ = false;
+};
+
+}  // namespace otel_gpu::sources::cuda
