@@ -1,0 +1,4 @@
+apiVersion: 1
+datasources:
+  - {name: Prometheus, type: prometheus, url: "http://prometheus:9090", isDefault: true}
+  - {name: Tempo, type: tempo, url: "http://tempo:3200"}

@@ -1,0 +1,35 @@
+# The real Collector and Jaeger, built from their Go modules, and OpenTelemetry releases other than
+# the one in .venv. Each is cached under a digest of the files that pin it, and linked into build/.
+.PHONY: backends layers test-backends screenshots
+
+# Optimising would add minutes to a cold build.
+GO_FLAGS := -trimpath -gcflags=all='-N -l -dwarf=false' -ldflags='-s -w'
+GO_PACKAGE_collector := .
+GO_PACKAGE_jaeger := github.com/jaegertracing/jaeger/cmd/jaeger
+
+# $(call link_cached,PINS,COMMAND): COMMAND makes "$$new", which appears in the cache only when whole.
+define link_cached
+mkdir -p $(@D) $(OTEL_TEST_CACHE)
+cached=$(OTEL_TEST_CACHE)/$(notdir $(@D))-$(@F)-$$(cat $(1) | sha256sum | cut -c-12); \
+  new=$$cached.new; exec 9>$$cached.lock; flock 9; \
+  { test -e $$cached || { rm -rf $$new && $(2) && mv $$new $$cached; }; } && ln -sfn $$cached $@
+endef
+
+backends: build/backends/collector build/backends/jaeger
+layers: $(patsubst tests/stack/layers/%.txt,build/layers/%,$(wildcard tests/stack/layers/*.txt))
+
+build/backends/%: FORCE
+	$(call link_cached,tests/backends/$*/*,\
+	  CGO_ENABLED=0 go build -C tests/backends/$* $(GO_FLAGS) -o $$new $(GO_PACKAGE_$*))
+
+build/layers/%: FORCE | $(BIN)/python
+	$(call link_cached,tests/stack/layers/$*.txt $$(realpath $(BIN)/python),\
+	  $(BIN)/pip install -q --no-warn-conflicts --target $$new -r tests/stack/layers/$*.txt)
+
+test-backends: build $(VENV)/.test backends layers
+	$(BIN)/pytest -m heavy tests/stack tests/backends
+
+screenshots: build $(VENV)/.test backends layers
+	PYTHONPATH=tests $(BIN)/python tests/backends/screenshots.py docs/images
+
+FORCE:

@@ -1,0 +1,112 @@
+"""The real Collector and Jaeger, running the files in collector-config/ on loopback."""
+
+import json
+import secrets
+import subprocess
+import time
+import urllib.error
+import urllib.request
+
+import pytest
+
+from support.programs import ROOT, environment
+
+CONFIG = ROOT / "collector-config"
+
+
+def built(relative):
+    path = ROOT / "build" / relative
+    if not path.exists():
+        pytest.skip(f"needs build/{relative}, which `make test-backends` makes")
+    return path
+
+
+def eventually(look, seconds=120):
+    """What `look()` returns, as soon as that is true."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return found
+
+
+def loopback_address():
+    return "127." + ".".join(str(2 + secrets.randbelow(250)) for _ in range(3))
+
+
+class Backend:
+    """Each has a loopback address of its own, so the shipped files run with their real ports."""
+
+    def __init__(self, program, config, folder, *flags, **settings):
+        self.host = loopback_address()
+        self.command = [built(f"backends/{program}"), "--config", CONFIG / config, *flags]
+        self.settings = {"LISTEN_HOST": self.host, **settings}
+        self.folder = folder / self.host
+        self.folder.mkdir()
+        self.log = self.folder / "log"
+
+    def start(self):
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                self.command, env=environment(self.settings), cwd=self.folder, stderr=log
+            )
+        eventually(
+            lambda: "Everything is ready" in self.log.read_text() or self.process.poll() is not None
+        )
+        assert self.process.poll() is None, self.log.read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    @property
+    def grpc_address(self):
+        return f"{self.host}:4317"
+
+    def environment(self, protocol="http/protobuf"):
+        port = 4317 if protocol == "grpc" else 4318
+        return {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{self.host}:{port}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+        }
+
+    def get(self, port, path):
+        with urllib.request.urlopen(f"http://{self.host}:{port}{path}") as reply:
+            return reply.read().decode()
+
+
+class Collector(Backend):
+    def __init__(self, config, folder, next_hop, *flags, **settings):
+        super().__init__("collector", config, folder, *flags, NEXT_HOP=next_hop, **settings)
+
+    def metrics(self):
+        return self.get(8889, "/metrics")
+
+
+class Jaeger(Backend):
+    def __init__(self, folder):
+        super().__init__("jaeger", "jaeger.yaml", folder)
+
+    def query(self, path):
+        try:
+            return json.loads(self.get(16686, f"/api/{path}"))["data"] or []
+        except urllib.error.HTTPError as error:
+            if error.code == 404:
+                return []
+            raise
+
+    def spans(self, trace_id):
+        """A trace's spans in Jaeger's own model, with `tags` made a dict and `parent` added."""
+        spans = {s["spanID"]: s for t in self.query(f"traces/{trace_id}") for s in t["spans"]}
+        for span in spans.values():
+            span["tags"] = {tag["key"]: tag["value"] for tag in span["tags"]}
+            references = span["references"]
+            span["parent"] = spans.get(references[0]["spanID"]) if references else None
+        return list(spans.values())
