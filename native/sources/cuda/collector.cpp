@@ -172,10 +172,7 @@ void Collector::on_complete(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t
   if (self.process_ != getpid() || !self.pool_.is_lent(buffer)) return;
   const otel_gpu_host* host = self.host_;
   guarded(host, [&] {
-    const uint64_t badly_timed =
-        used ? self.translator_.translate(host, self.timeline_, buffer, used) : 0;
-    if (badly_timed == 0) return;
-    host->count_lost(host, OTEL_GPU_LOST_BAD_TIME, badly_timed);
+    if (used == 0 || self.translator_.translate(host, self.timeline_, buffer, used)) return;
     if (self.forcing_) return;  // work that was still running
     host->warn(host,
                "CUPTI gave records with missing or impossible times; they are counted as lost. It "

@@ -146,7 +146,7 @@ class Translator::Batch {
     call_count_ = activity_count_ = 0;
   }
 
-  uint64_t badly_timed() const { return badly_timed_; }
+  bool times_were_sound() const { return sound_; }
 
  private:
   static constexpr size_t kSize = 128;
@@ -156,13 +156,16 @@ class Translator::Batch {
     Record& added = records[count] = record;
     added.start_ns = to_time_(record.start_ns);
     added.end_ns = to_time_(record.end_ns);
-    // Zeros mean that no time was taken. Times far from now were taken on some other clock.
-    if (record.start_ns == 0 || record.end_ns < record.start_ns || added.end_ns > now_ + kMinute ||
-        added.start_ns + kWeek < now_) {
-      ++badly_timed_;
-    } else if (++count == kSize) {
-      send();
+    if (record.start_ns == 0 || record.end_ns == 0) {
+      added.start_ns = added.end_ns = 0;  // for the host to count as untimed
+      sound_ = false;
+    } else if (record.end_ns < record.start_ns || added.end_ns > now_ + kMinute ||
+               added.start_ns + kWeek < now_) {
+      host_->count_lost(host_, OTEL_GPU_LOST_BAD_TIME, 1);  // taken on some other clock
+      sound_ = false;
+      return;
     }
+    if (++count == kSize) send();
   }
 
   const otel_gpu_host* host_;
@@ -171,7 +174,7 @@ class Translator::Batch {
   std::array<otel_gpu_call, kSize> calls_;
   std::array<otel_gpu_activity, kSize> activities_;
   size_t call_count_ = 0, activity_count_ = 0;
-  uint64_t badly_timed_ = 0;
+  bool sound_ = true;
 };
 
 Translator::Translator(const Cupti& cupti)
@@ -195,8 +198,8 @@ void Translator::add_call(Batch& batch, const CUpti_ActivityAPI& record) const {
   batch.add(call);
 }
 
-uint64_t Translator::translate(const otel_gpu_host* host, const Timeline& timeline, uint8_t* buffer,
-                               size_t size) const {
+bool Translator::translate(const otel_gpu_host* host, const Timeline& timeline, uint8_t* buffer,
+                           size_t size) const {
   Batch batch(host, timeline);
   CUpti_Activity* record = nullptr;
   CUptiResult result;
@@ -228,7 +231,7 @@ uint64_t Translator::translate(const otel_gpu_host* host, const Timeline& timeli
   batch.send();
   // How many records followed the unreadable one cannot be known.
   if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) host->count_lost(host, OTEL_GPU_LOST_MALFORMED, 1);
-  return batch.badly_timed();
+  return batch.times_were_sound();
 }
 
 }  // namespace otel_gpu::sources::cuda

@@ -13,8 +13,8 @@ class Translator {
  public:
   explicit Translator(const Cupti&);
 
-  // For any thread. Returns the number of records whose times were missing or impossible.
-  uint64_t translate(const otel_gpu_host*, const Timeline&, uint8_t* buffer, size_t size) const;
+  // For any thread. False if any record was lost because its times were missing or impossible.
+  bool translate(const otel_gpu_host*, const Timeline&, uint8_t* buffer, size_t size) const;
 
   const CallTable& runtime_calls() const { return runtime_calls_; }
   const CallTable& driver_calls() const { return driver_calls_; }

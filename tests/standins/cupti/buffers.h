@@ -59,6 +59,9 @@ class Buffers {
   void flush(bool forced);
   // Has the thread ask for a buffer that it then leaves empty, and that no plain flush returns.
   void park_empty_buffer();
+  void deliver_foreign(uint8_t* data, size_t size) {
+    complete_.load()(nullptr, 0, data, size, size);
+  }
   size_t take_dropped();
   void drop(size_t records);
   size_t bytes_held();

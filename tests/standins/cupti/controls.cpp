@@ -1,4 +1,6 @@
 // What tests do to the stand-in CUPTI and ask of it, including a rival client.
+#include <cstring>
+
 #include "cupti/recorder.h"
 
 using namespace standin;
@@ -57,6 +59,23 @@ void standin_cupti_add_stray_record(int spoilt) {
     if (spoilt) record.kind = CUPTI_ACTIVITY_KIND_INVALID;
   };
   recorder().buffers.add<CUpti_Activity>(CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION, gettid(), spoil);
+}
+
+// The bytes of a record that a real CUPTI of this release wrote.
+void standin_cupti_add_raw_record(const CUpti_Activity* raw, size_t size) {
+  if (size != record_size(raw->kind)) broken_rule("the record's size is not this release's");
+  recorder().buffers.add<CUpti_Activity>(raw->kind, gettid(), [&](auto& record, auto&) {
+    std::memcpy(static_cast<void*>(&record), raw, size);
+  });
+}
+
+// Hands the client a buffer that it never lent, with one record in it.
+void standin_cupti_deliver_foreign_buffer() {
+  static CUpti_ActivityKernel10 record{};
+  record.kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+  record.name = "foreign";
+  record.start = record.end = stamp(machine_clock().now());
+  recorder().buffers.deliver_foreign(reinterpret_cast<uint8_t*>(&record), sizeof record);
 }
 
 void standin_cupti_drop(uint64_t records) { recorder().buffers.drop(records); }
