@@ -68,6 +68,9 @@ enum otel_gpu_call_flag {
   OTEL_GPU_CALL_GRAPH = 1 << 0,        /* may own any number of activities */
   OTEL_GPU_CALL_BLOCKS = 1 << 1,       /* a launch that also waits for its work */
   OTEL_GPU_CALL_WHOLE_DEVICE = 1 << 2, /* a sync that waits for every stream */
+  /* These two help the host to find the launch of a kernel with correlation id 0. */
+  OTEL_GPU_CALL_FIRST = 1 << 3,     /* the process had queued no work before it */
+  OTEL_GPU_CALL_AFTER_GAP = 1 << 4, /* calls before it went unseen, as during a pause */
 };
 
 /* A call that the application made on the CPU. */

@@ -1,0 +1,5 @@
+from replaying import amd
+
+
+def prepare(recording):
+    return amd.prepare(recording, "roctracer")
