@@ -1,0 +1,12 @@
+// Finds and loads PTI, without starting Level Zero.
+#pragma once
+
+#include "otel_gpu_source.h"
+#include "sources/xpu/pti.h"
+
+namespace otel_gpu::sources::xpu {
+
+// Changes the environment, as loading PTI always does. Throws an Obstacle.
+Pti load_pti(const otel_gpu_host* host);
+
+}  // namespace otel_gpu::sources::xpu

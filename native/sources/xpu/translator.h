@@ -1,0 +1,68 @@
+// Turns PTI's records into the host's.
+#pragma once
+
+#include <atomic>
+#include <unordered_map>
+#include <vector>
+
+#include "otel_gpu_source.h"
+#include "sources/xpu/buffers.h"
+#include "sources/xpu/pti.h"
+
+namespace otel_gpu::sources::xpu {
+
+class Translator {
+ public:
+  Translator(const Pti& pti, std::vector<Device> devices)
+      : pti_(pti), devices_(std::move(devices)) {}
+
+  // Adds the records that are new in `buffer`, as a Buffers::Reader. One thread at a time.
+  void read(const otel_gpu_host* host, Buffer& buffer, size_t used, bool finished);
+
+  const std::vector<Device>& devices() const { return devices_; }
+
+  struct Counts {
+    std::atomic<uint64_t> kernel_launches{0};
+    std::atomic<uint64_t> awaited_kernel_launches{0};  // those before the latest synchronisation
+    std::atomic<uint64_t> kernels{0};
+    std::atomic<uint64_t> activities{0};
+  } counts;
+
+ private:
+  struct Api {
+    const char* name;
+    bool waits = false, allocates = false, replays = false, launches_kernel = false;
+  };
+
+  // Each returns false, having done nothing, for a record that PTI is still writing.
+  bool take(const unsigned char* record, size_t available);
+  template <typename Record>
+  bool take_as(const unsigned char* record, size_t available);
+  bool add(const CallRecord& record);
+  bool add(const KernelRecord& record);
+  bool add(const CopyRecord& record);
+  bool add(const PeerCopyRecord& record);
+  bool add(const FillRecord& record);
+  template <size_t kSizes>
+  bool add(const CollectiveRecord<kSizes>& record);
+  template <typename Record>
+  bool add_activity(const Record& record, otel_gpu_activity activity);
+
+  const Api& api(uint32_t group, uint32_t id);
+  uint64_t stream(uint64_t queue, uint64_t sycl_queue);
+  bool plausible(uint64_t start, uint64_t end, uint64_t not_before = 0);
+
+  const Pti& pti_;
+  const std::vector<Device> devices_;
+  std::unordered_map<uint64_t, Api> apis_;
+  std::unordered_map<uint64_t, uint64_t> sycl_queues_;  // by Level Zero's handle
+  uint64_t recent_time_ = 0;
+
+  // During `read`.
+  const otel_gpu_host* host_ = nullptr;
+  bool finished_ = false;
+  std::vector<otel_gpu_call> calls_;
+  std::vector<otel_gpu_activity> activities_;
+};
+
+}  // namespace otel_gpu::sources::xpu
