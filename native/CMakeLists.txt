@@ -33,5 +33,13 @@ foreach(settings ${source_settings})
   include(${settings})
 endforeach()
 
+# cffi parses the header now, which saves every traced process 50 ms.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+set(engine_header ${CMAKE_CURRENT_SOURCE_DIR}/include/otel_gpu_engine.h)
+add_custom_command(OUTPUT _engine_ffi.py DEPENDS ${engine_header} declare.py VERBATIM
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/declare.py ${engine_header} _engine_ffi.py)
+add_custom_target(declarations ALL DEPENDS _engine_ffi.py)
+
 install(TARGETS otel_gpu LIBRARY DESTINATION otel_gpu)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_engine_ffi.py DESTINATION otel_gpu)
 install(DIRECTORY include DESTINATION otel_gpu)

@@ -1,0 +1,181 @@
+#include "core/attribute/attributor.h"
+
+#include <algorithm>
+
+#include "core/intake/packed_range.h"
+
+namespace otel_gpu {
+namespace {
+
+// How far behind the horizon the past is kept, room allowing, for sources that are later than they
+// promised.
+constexpr Time kKeepSwitches = 20 * kSecond;
+constexpr Time kKeepRanges = kSecond;
+constexpr size_t kManyThreads = 512;
+
+// Makes the ranges around `range` spans of `scope`, as far as they were opened under `current` and
+// belong to no other scope. Returns the innermost of them.
+Range* claim(Range* range, const Scope* current, Scope& scope, Time time) {
+  Range* innermost = nullptr;
+  for (Range** link = &innermost; range; range = range->enclosing.get()) {
+    const bool taken = range->scope && range->scope.get() != &scope;
+    if (taken || range->end < time || range->opened_under.get() != current) continue;
+    // A step is the parent of what was opened inside it, not of what it was opened inside.
+    if (scope.kind == Scope::kStep && range->start < scope.start) continue;
+    *link = range;
+    if (range->scope) break;
+    range->scope = &scope;
+    link = &range->parent;
+  }
+  return innermost;
+}
+
+// Forgets from `cutoff`, and then ever later, until what is left fits.
+template <typename Timelines, typename Forget, typename Bytes, typename Oldest>
+void forget_until_within(Timelines& timelines, Time cutoff, Time now, size_t limit, Forget forget,
+                         Bytes bytes, Oldest oldest) {
+  for (;;) {
+    size_t total = 0;
+    Time earliest = kNever;
+    for (auto& [thread, timeline] : timelines) {
+      (timeline.*forget)(cutoff);
+      total += (timeline.*bytes)();
+      earliest = std::min(earliest, (timeline.*oldest)());
+    }
+    if (total <= limit || earliest == kNever) return;
+    cutoff = earliest + std::max((now - earliest) / 8, kMillisecond);
+  }
+}
+
+}  // namespace
+
+Timeline* Attributor::find_timeline(uint32_t thread) {
+  const auto found = timelines_.find(thread);
+  return found == timelines_.end() ? nullptr : &found->second;
+}
+
+Ref<Range> Attributor::make_range(std::string packed, uint32_t thread, Time start) {
+  const RangeHeader header = range_header(packed);
+  Ref<Range> range = new Range;
+  range->start = start;
+  range->span_id = header.span_id ? header.span_id : ids_.next();
+  range->thread = thread;
+  range->kind = header.kind;
+  range->packed = std::move(packed);
+  if (range->kind == OTEL_GPU_COLLECTIVE) collectives_.push_back(range);
+  return range;
+}
+
+void Attributor::add(const ThreadEvents& events) {
+  Timeline& timeline = timelines_[events.thread];
+  for (std::string_view rest = events.bytes; !rest.empty();) {
+    const auto [time, type, size] = take_front<EventHeader>(rest);
+    std::string_view event = rest.substr(0, size);
+    rest.remove_prefix(size);
+    switch (type) {
+      case EventType::kSwitch:
+        timeline.add(
+            {time, scopes_.find_or_add(take_front<SpanContext>(event)), events.language_id});
+        break;
+      case EventType::kSpanStarted:
+        scopes_.start(take_front<SpanStarted>(event), time);
+        break;
+      case EventType::kSpanEnded:
+        scopes_.end(take_front<SpanEnded>(event), time);
+        break;
+      case EventType::kStepStarted:
+        new_steps_.push_back(&scopes_.start(event, time));
+        break;
+      case EventType::kRangeOpened:
+        timeline.open(make_range(std::string(event), events.thread, time));
+        break;
+      case EventType::kRangeClosed:
+        close_range(timeline, event, time);
+        break;
+      case EventType::kGap:
+      case EventType::kThreadEnded:
+        timeline.add({time, nullptr, 0});
+        timeline.close_all(time);
+        break;
+    }
+  }
+}
+
+void Attributor::close_range(Timeline& own, std::string_view event, Time time) {
+  const auto id = take_front<uint64_t>(event);
+  Ref<Range> range = own.close(id, time);
+  for (auto other = timelines_.begin(); !range && other != timelines_.end(); ++other) {
+    if ((range = other->second.close(id, time))) range->tangled = true;
+  }
+  if (range) range->packed += event;
+}
+
+void Attributor::add(FinishedRange&& finished) {
+  const Ref<Range> range = make_range(std::move(finished.packed), finished.thread, finished.start);
+  range->end = finished.end;
+  timelines_[finished.thread].insert(range);
+}
+
+Scope& Attributor::scope_for(Scope* current, Range* innermost, Time time) {
+  if (current && time <= current->end) return *current;
+  if (Scope* step = scopes_.ambient_step_at(time)) return *step;
+  // An operator that straddles the end of a window keeps its launches together.
+  for (Range* range = innermost; range; range = range->enclosing.get()) {
+    Scope* window = range->scope.get();
+    if (!window) continue;
+    if (window->kind == Scope::kWindow && !window->sent && time < window->end + kSecond / 2) {
+      return *window;
+    }
+    break;
+  }
+  return windows_.at(time);
+}
+
+void Attributor::attribute(Launch& launch) {
+  const Call& call = launch.call;
+  const Timeline* timeline = find_timeline(call.thread);
+  if (timeline && (call.near_clock_step || timeline->has_forgotten(call.start))) {
+    counters_.count(call.near_clock_step ? Flaw::kClockStep : Flaw::kContextLost);
+    launch.scope = &windows_.at(call.start);
+    return;
+  }
+  // A thread changes nothing while it is in a call, and the middle is safest from clock error.
+  const Time time = call.start + (call.end - call.start) / 2;
+  const Timeline::Switch* latest = timeline ? timeline->switch_at(time) : nullptr;
+  Scope* current = latest ? latest->scope.get() : nullptr;
+  Range* innermost = timeline ? timeline->range_around(time, time) : nullptr;
+  launch.language_thread = latest ? latest->language_thread : 0;
+  launch.scope = &scope_for(current, innermost, call.start);
+  if (launch.scope->sampled) launch.range = claim(innermost, current, *launch.scope, time);
+}
+
+std::vector<Ref<Range>> Attributor::take_collectives() {
+  for (const Ref<Range>& range : collectives_) {
+    if (range->scope) continue;
+    Scope* current = range->opened_under.get();
+    claim(range.get(), current, scope_for(current, range.get(), range->start), range->start);
+  }
+  return std::exchange(collectives_, {});
+}
+
+void Attributor::expire(const Progress& progress) {
+  const auto [now, horizon, urgency] = progress;
+  scopes_.expire(horizon, memory_.spans);
+  windows_.expire(horizon);
+
+  // Crowded by short-lived threads, those that have ended go as soon as the horizon passes.
+  const bool crowded = timelines_.size() > kManyThreads;
+  for (auto entry = timelines_.begin(); entry != timelines_.end();) {
+    if (urgency == Progress::kFinal) entry->second.close_all(now);
+    const bool blank = entry->second.is_blank_from(horizon - (crowded ? 0 : kKeepSwitches));
+    entry = blank ? timelines_.erase(entry) : std::next(entry);
+  }
+  forget_until_within(timelines_, horizon - kKeepSwitches, now, memory_.spans,
+                      &Timeline::forget_switches_before, &Timeline::switch_bytes,
+                      &Timeline::oldest_switch);
+  forget_until_within(timelines_, horizon - kKeepRanges, now, memory_.ranges,
+                      &Timeline::forget_ranges_before, &Timeline::range_bytes,
+                      &Timeline::oldest_range);
+}
+
+}  // namespace otel_gpu

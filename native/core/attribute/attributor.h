@@ -1,0 +1,47 @@
+// Finds the scope and the ranges that a call was made under, from its thread and its time.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "core/attribute/scope_table.h"
+#include "core/attribute/timeline.h"
+#include "core/attribute/windows.h"
+#include "core/base/settings.h"
+
+namespace otel_gpu {
+
+class Attributor {
+ public:
+  Attributor(const MemoryShares& memory, Counters& counters, Windows& windows)
+      : memory_(memory), counters_(counters), windows_(windows) {}
+
+  // Context must be added before the calls that were made in it are attributed.
+  void add(const ThreadEvents& events);
+  void add(FinishedRange&& range);
+
+  void attribute(Launch& launch);
+
+  // These are spans even if nothing is launched under them.
+  std::vector<Ref<Scope>> take_new_steps() { return std::exchange(new_steps_, {}); }
+  std::vector<Ref<Range>> take_collectives();
+
+  void expire(const Progress& progress);
+
+ private:
+  Ref<Range> make_range(std::string packed, uint32_t thread, Time start);
+  void close_range(Timeline& own, std::string_view event, Time time);
+  Scope& scope_for(Scope* current, Range* innermost, Time time);
+  Timeline* find_timeline(uint32_t thread);
+
+  const MemoryShares& memory_;
+  Counters& counters_;
+  Windows& windows_;
+  IdGenerator ids_;
+  ScopeTable scopes_;
+  std::unordered_map<uint32_t, Timeline> timelines_;
+  std::vector<Ref<Scope>> new_steps_;
+  std::vector<Ref<Range>> collectives_;
+};
+
+}  // namespace otel_gpu

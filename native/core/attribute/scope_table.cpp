@@ -1,0 +1,119 @@
+#include "core/attribute/scope_table.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "core/base/text.h"
+
+namespace otel_gpu {
+namespace {
+
+// Another thread may be about to log a switch to a span that has just ended.
+constexpr Time kKeepEnded = 2 * kSecond;
+constexpr Time kKeepAmbient = 20 * kSecond;
+
+}  // namespace
+
+Scope& local_root(Scope& scope) {
+  Scope* root = &scope;
+  while (root->ancestor && root->ancestor->start != kNever) root = root->ancestor.get();
+  return *root;
+}
+
+Scope* ScopeTable::find_or_add(const SpanContext& ids) {
+  if (ids == SpanContext{}) return nullptr;
+  if (ids == kUnsampledSpan) return unsampled_.get();
+  Ref<Scope>& scope = scopes_[ids];
+  if (!scope) {
+    scope = new Scope;
+    scope->ids = ids;
+  }
+  return scope.get();
+}
+
+Scope& ScopeTable::begin(const SpanContext& ids, uint64_t local_parent, Time time) {
+  // An id that comes round again is a new span.
+  if (find_or_add(ids)->start != kNever) scopes_.erase(ids);
+  Scope& scope = *find_or_add(ids);
+  if (local_parent) {
+    Scope* ancestor = find_or_add({ids.trace, local_parent});
+    ancestor->has_children = true;
+    while (ancestor->ancestor) ancestor = ancestor->ancestor.get();
+    if (ancestor != &scope) scope.ancestor = ancestor;
+  }
+  scope.start = time;
+  return scope;
+}
+
+void ScopeTable::start(const SpanStarted& span, Time time) {
+  Scope& scope = begin(span.ids, span.local_parent, time);
+  if (!scope.ended()) scope.name_hash = span.name_hash;
+}
+
+Scope& ScopeTable::start(std::string_view event, Time time) {
+  auto step = std::make_unique<Step>();
+  const StepStarted given = step->given = take_front<StepStarted>(event);
+  for (size_t i = 0; i < given.member_count; ++i)
+    step->members.push_back(take_front<Member>(event));
+  step->name = clean_text(event);
+
+  Scope& scope = begin(given.ids, given.parent_is_local ? given.parent : 0, time);
+  scope.kind = Scope::kStep;
+  scope.sampled = given.sampled;
+  // Without its digits, so that steps numbered in their names are compared with each other.
+  std::string kind_of_step = step->name;
+  kind_of_step.erase(kind_of_step.find_last_not_of("0123456789") + 1);
+  scope.name_hash = std::hash<std::string>{}(kind_of_step);
+  scope.step = std::move(step);
+  if (given.ambient) {
+    const auto earlier = [&](const Ref<Scope>& other) { return other->start <= time; };
+    ambient_.insert(std::partition_point(ambient_.begin(), ambient_.end(), earlier), &scope);
+  }
+  return scope;
+}
+
+void ScopeTable::end(const SpanEnded& span, Time time) {
+  Scope* scope = find_or_add(span.ids);
+  if (!scope || scope == unsampled_.get() || scope->ended()) return;
+  scope->end = time;
+  scope->failed = span.failed;
+  if (span.name_hash) scope->name_hash = span.name_hash;
+  ended_.push_back(scope);
+}
+
+Scope* ScopeTable::ambient_step_at(Time time) const {
+  const auto later =
+      std::partition_point(ambient_.begin(), ambient_.end(),
+                           [&](const Ref<Scope>& step) { return step->start <= time; });
+  if (later == ambient_.begin()) return nullptr;
+  Scope* step = std::prev(later)->get();
+  return time <= step->end ? step : nullptr;
+}
+
+void ScopeTable::expire(Time horizon, size_t limit) {
+  const size_t most = limit / (sizeof(Scope) + 80);
+  while (!ended_.empty() &&
+         (ended_.front()->end < horizon - kKeepEnded || ended_.size() > most / 2)) {
+    const auto entry = scopes_.find(ended_.front()->ids);
+    if (entry != scopes_.end() && entry->second.get() == ended_.front().get()) scopes_.erase(entry);
+    ended_.pop_front();
+  }
+  while (ambient_.size() > 1 && ambient_[1]->start < horizon &&
+         (ambient_[1]->start < horizon - kKeepAmbient || ambient_.size() > most / 4)) {
+    ambient_.pop_front();
+  }
+
+  // Remote parents and leaked spans never end. One that is dropped here and switched to again is
+  // found anew; it only stops counting towards its root's total.
+  if (scopes_.size() <= std::max(most, sweep_at_)) return;
+  for (const bool started_too : {false, true}) {
+    for (auto entry = scopes_.begin(); entry != scopes_.end() && scopes_.size() > most / 4 * 3;) {
+      const Scope& scope = *entry->second;
+      const bool unused = scope.references == 1 && (started_too || scope.start == kNever);
+      entry = unused ? scopes_.erase(entry) : std::next(entry);
+    }
+  }
+  sweep_at_ = scopes_.size() + most / 4;
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,38 @@
+// The application's spans and steps that launches may yet be attributed to.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "core/model.h"
+
+namespace otel_gpu {
+
+class ScopeTable {
+ public:
+  ScopeTable() { unsampled_->sampled = false; }
+
+  // The target of a switch. Threads are read one after another, so its start may come later.
+  Scope* find_or_add(const SpanContext& ids);
+  void start(const SpanStarted& span, Time time);
+  Scope& start(std::string_view step_event, Time time);
+  void end(const SpanEnded& span, Time time);
+
+  // The step that takes launches made outside any span at that time, if there is one.
+  Scope* ambient_step_at(Time time) const;
+  void expire(Time horizon, size_t limit);
+
+ private:
+  Scope& begin(const SpanContext& ids, uint64_t local_parent, Time time);
+
+  const Ref<Scope> unsampled_{new Scope};
+  std::unordered_map<SpanContext, Ref<Scope>, SpanContext::Hash> scopes_;
+  std::deque<Ref<Scope>> ended_;
+  std::deque<Ref<Scope>> ambient_;  // by start
+  size_t sweep_at_ = 0;
+};
+
+// The top of the part of its trace that was started in this process.
+Scope& local_root(Scope& scope);
+
+}  // namespace otel_gpu

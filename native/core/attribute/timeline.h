@@ -1,0 +1,59 @@
+// One thread's recent past: which span was current, and which ranges were open, at any moment.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "core/model.h"
+
+namespace otel_gpu {
+
+class Timeline {
+ public:
+  struct Switch {
+    Time time;
+    Ref<Scope> scope;
+    uint64_t language_thread;
+  };
+
+  void add(Switch change) { switches_.push_back(std::move(change)); }
+  // Null before the thread's first.
+  const Switch* switch_at(Time time) const;
+  bool has_forgotten(Time time) const { return time < remembered_from_; }
+
+  // For a range with no end yet, which must be the latest.
+  void open(const Ref<Range>& range);
+  // Null if no such range is open here.
+  Ref<Range> close(uint64_t id, Time time);
+  void close_all(Time time);
+  // For a range with both ends.
+  void insert(const Ref<Range>& range);
+  // The innermost range around both ends of a call.
+  Range* range_around(Time start, Time end) const;
+
+  // Each keeps what is needed to answer for `time` and later.
+  void forget_switches_before(Time time);
+  void forget_ranges_before(Time time);
+  size_t switch_bytes() const;
+  size_t range_bytes() const { return range_bytes_; }
+  Time oldest_switch() const { return switches_.size() > 1 ? switches_[1].time : kNever; }
+  Time oldest_range() const { return ranges_.size() > 1 ? ranges_[1]->start : kNever; }
+  // True if nothing that happened here bears on `time` or later.
+  bool is_blank_from(Time time) const;
+
+ private:
+  struct Entry : Ref<Range> {
+    size_t bytes;
+  };
+
+  void nest(const Ref<Range>& range, Range* enclosing);
+  std::deque<Entry>::const_iterator first_range_after(Time time) const;
+
+  std::deque<Switch> switches_;
+  Time remembered_from_ = kLongAgo;
+  std::deque<Entry> ranges_;  // by start
+  std::vector<Ref<Range>> open_;
+  size_t range_bytes_ = 0;
+};
+
+}  // namespace otel_gpu

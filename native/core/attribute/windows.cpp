@@ -1,0 +1,58 @@
+#include "core/attribute/windows.h"
+
+namespace otel_gpu {
+
+size_t WindowTickets::wanted() {
+  const std::lock_guard lock(mutex_);
+  return kStock - std::min(kStock, fresh_.size());
+}
+
+void WindowTickets::add(const Ticket& ticket) {
+  const std::lock_guard lock(mutex_);
+  fresh_.push_back(ticket);
+  decisions_.push_back(ticket.sampled);
+  if (decisions_.size() > 64 * kStock) decisions_.pop_front();
+}
+
+void WindowTickets::clear() {
+  const std::lock_guard lock(mutex_);
+  fresh_.clear();
+  decisions_.clear();
+}
+
+WindowTickets::Ticket WindowTickets::take() {
+  const std::lock_guard lock(mutex_);
+  if (fresh_.empty()) {
+    const bool sampled = decisions_.empty() || decisions_[ids_.next() % decisions_.size()];
+    return {{{ids_.next(), ids_.next()}, ids_.next()}, sampled};
+  }
+  const Ticket ticket = fresh_.front();
+  fresh_.pop_front();
+  return ticket;
+}
+
+Scope& Windows::at(Time time) {
+  if (last_ && !last_->sent && time >= last_->start && time < last_->end) return *last_;
+  const Time start = time - (time % kSecond + kSecond) % kSecond;
+  Ref<Scope>& window = by_start_[start];
+  if (!window || window->sent) {
+    const WindowTickets::Ticket ticket = tickets_.take();
+    window = new Scope;
+    window->kind = Scope::kWindow;
+    window->ids = ticket.ids;
+    window->sampled = ticket.sampled;
+    window->start = start;
+    window->end = start + kSecond;
+  }
+  last_ = window;
+  return *window;
+}
+
+void Windows::expire(Time horizon) {
+  while (!by_start_.empty() &&
+         (by_start_.begin()->first < horizon - 20 * kSecond || by_start_.size() > 256)) {
+    by_start_.erase(by_start_.begin());
+  }
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,49 @@
+// Root spans, a second long, for work that is under no span or step.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "core/model.h"
+
+namespace otel_gpu {
+
+// Ids and sampling decisions that Python makes ahead of need, so that the worker never waits for
+// the interpreter. Thread-safe.
+class WindowTickets {
+ public:
+  struct Ticket {
+    SpanContext ids;
+    bool sampled;
+  };
+
+  size_t wanted();
+  void add(const Ticket& ticket);
+  void clear();
+  // When they run out, as in a fast replay, recent decisions are repeated with fresh ids.
+  Ticket take();
+
+ private:
+  static constexpr size_t kStock = 16;
+  std::mutex mutex_;
+  std::deque<Ticket> fresh_;
+  std::deque<bool> decisions_;
+  IdGenerator ids_;
+};
+
+class Windows {
+ public:
+  explicit Windows(WindowTickets& tickets) : tickets_(tickets) {}
+
+  Scope& at(Time time);
+  void expire(Time horizon);
+
+ private:
+  WindowTickets& tickets_;
+  std::map<Time, Ref<Scope>> by_start_;
+  Ref<Scope> last_;
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,85 @@
+#include "core/base/interval_set.h"
+
+#include <algorithm>
+
+namespace otel_gpu {
+
+size_t IntervalSet::first_ending_after(Time time) const {
+  if (blocks_.empty() || blocks_.back().end <= time) return blocks_.size();
+  return std::partition_point(blocks_.begin(), blocks_.end(),
+                              [&](const Block& block) { return block.end <= time; }) -
+         blocks_.begin();
+}
+
+template <typename BlockAt>
+Time IntervalSet::merge(size_t count, BlockAt block_at) {
+  if (count == 0) return 0;
+  const auto from = blocks_.begin() + first_ending_after(block_at(0).start);
+  const std::vector<Block> later(from, blocks_.end());
+  blocks_.erase(from, blocks_.end());
+
+  Time gained = 0;
+  const auto append = [&](const Block& block) {
+    if (blocks_.empty() || block.start >= blocks_.back().end) {
+      blocks_.push_back(block);
+      gained += block.covered;
+      return;
+    }
+    Block& last = blocks_.back();
+    last.end = std::max(last.end, block.end);
+    const Time covered = std::min(last.covered + block.covered, last.end - last.start);
+    gained += covered - last.covered;
+    last.covered = covered;
+  };
+  size_t added = 0;
+  for (const Block& old : later) {
+    while (added < count && block_at(added).start < old.start) append(block_at(added++));
+    gained -= old.covered;
+    append(old);
+  }
+  while (added < count) append(block_at(added++));
+  return gained;
+}
+
+Time IntervalSet::add(const Interval* sorted, size_t count) {
+  return merge(count, [&](size_t i) {
+    return Block{sorted[i].start, sorted[i].end, sorted[i].end - sorted[i].start};
+  });
+}
+
+Time IntervalSet::add(const IntervalSet& other, Interval within) {
+  const size_t from = other.first_ending_after(within.start);
+  const size_t to = std::min(other.first_ending_after(within.end) + 1, other.blocks_.size());
+  return merge(to - from, [&](size_t i) { return other.blocks_[from + i]; });
+}
+
+Time IntervalSet::covered(Interval within) const {
+  Time total = 0;
+  for (size_t i = first_ending_after(within.start); i < blocks_.size(); ++i) {
+    const Block& block = blocks_[i];
+    if (block.start >= within.end) break;
+    const Time length = block.end - block.start;
+    const Time inside = std::min(block.end, within.end) - std::max(block.start, within.start);
+    total += inside == length ? block.covered : Time(__int128{block.covered} * inside / length);
+  }
+  return total;
+}
+
+bool IntervalSet::overlaps(Interval interval) const {
+  const size_t at = first_ending_after(interval.start);
+  return at < blocks_.size() && blocks_[at].start < interval.end;
+}
+
+void IntervalSet::shrink_to(size_t limit) {
+  while (bytes() > limit && blocks_.size() >= 8) {
+    const size_t pairs = blocks_.size() / 4;
+    for (size_t i = 0; i < pairs; ++i) {
+      const Block first = blocks_[2 * i], second = blocks_[2 * i + 1];
+      blocks_[i] = {first.start, second.end, first.covered + second.covered};
+    }
+    blocks_.erase(blocks_.begin() + pairs, blocks_.begin() + 2 * pairs);
+  }
+  if (blocks_.capacity() > 4 * blocks_.size()) blocks_.shrink_to_fit();
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,85 @@
+// Every attribute that a span of ours can have. A test holds docs/spans.md to this table.
+#pragma once
+
+#include <string_view>
+
+// X(constant, name, its key in a Chrome file if Kineto has one for it)
+#define OTEL_GPU_ATTRIBUTES(X)                                         \
+  X(kActivity, "gpu.activity", "")                                     \
+  X(kApi, "gpu.api", "")                                               \
+  X(kCorrelationId, "gpu.correlation.id", "correlation")               \
+  X(kCorrelationMatch, "gpu.correlation.match", "")                    \
+  X(kDeviceId, "gpu.device.id", "device")                              \
+  X(kStreamId, "gpu.stream.id", "stream")                              \
+  X(kQueueId, "gpu.queue.id", "")                                      \
+  X(kQueueDelay, "gpu.queue_delay_ns", "")                             \
+  X(kKernelName, "gpu.kernel.name", "")                                \
+  X(kGrid, "gpu.kernel.grid", "grid")                                  \
+  X(kBlock, "gpu.kernel.block", "block")                               \
+  X(kSharedMemory, "gpu.kernel.shared_memory", "shared memory")        \
+  X(kRegisters, "gpu.kernel.registers", "registers per thread")        \
+  X(kGraphId, "gpu.graph.id", "graph id")                              \
+  X(kGraphNodeId, "gpu.graph.node_id", "graph node id")                \
+  X(kBytes, "gpu.memory.bytes", "bytes")                               \
+  X(kDirection, "gpu.memory.direction", "")                            \
+  X(kOsThreadId, "gpu.thread.os_id", "")                               \
+  X(kThreadId, "thread.id", "")                                        \
+  X(kErrorType, "error.type", "")                                      \
+  X(kHardwareId, "hw.id", "")                                          \
+  X(kHardwareName, "hw.name", "")                                      \
+  X(kStepNumber, "gpu.step.number", "")                                \
+  X(kStepMembers, "gpu.step.members", "")                              \
+  X(kSummaryScope, "gpu.summary.scope", "")                            \
+  X(kActivities, "gpu.summary.activities", "")                         \
+  X(kOmitted, "gpu.summary.omitted", "")                               \
+  X(kBusy, "gpu.summary.busy_ns", "")                                  \
+  X(kIdle, "gpu.summary.idle_ns", "")                                  \
+  X(kOtherBusy, "gpu.summary.other_busy_ns", "")                       \
+  X(kTotalQueueDelay, "gpu.summary.queue_delay_ns", "")                \
+  X(kLongestQueueDelay, "gpu.summary.max_queue_delay_ns", "")          \
+  X(kSync, "gpu.summary.sync_ns", "")                                  \
+  X(kCopyBytes, "gpu.summary.copy_bytes", "")                          \
+  X(kCopyTime, "gpu.summary.copy_ns", "")                              \
+  X(kExposedCommunication, "gpu.summary.exposed_communication_ns", "") \
+  X(kEagerLaunches, "gpu.summary.eager_launches", "")                  \
+  X(kGraphLaunches, "gpu.summary.graph_launches", "")                  \
+  X(kTopKernels, "gpu.summary.top_kernels", "")                        \
+  X(kTopKernelTimes, "gpu.summary.top_kernels_ns", "")                 \
+  X(kTopKernelCounts, "gpu.summary.top_kernels_count", "")             \
+  X(kPartial, "gpu.summary.partial", "")                               \
+  X(kPartialReason, "gpu.summary.partial_reason", "")                  \
+  X(kEstimated, "gpu.summary.estimated", "")                           \
+  X(kSteps, "gpu.summary.steps", "")                                   \
+  X(kStepsBusy, "gpu.summary.steps_busy_ns", "")                       \
+  X(kMeanBatchSize, "gpu.summary.mean_batch_size", "")                 \
+  X(kWeight, "gpu.summary.weight", "")
+
+namespace otel_gpu {
+
+struct Key {
+  constexpr Key(std::string_view own, std::string_view kineto = {})
+      : name(own), in_chrome(kineto.empty() ? own : kineto) {}
+
+  std::string_view name;
+  std::string_view in_chrome;
+};
+
+namespace keys {
+
+#define OTEL_GPU_DEFINE(constant, name, kineto) inline constexpr Key constant{name, kineto};
+OTEL_GPU_ATTRIBUTES(OTEL_GPU_DEFINE)
+#undef OTEL_GPU_DEFINE
+
+// Null for a name that a source made up.
+inline const Key* find(std::string_view name) {
+#define OTEL_GPU_LIST(constant, name, kineto) &constant,
+  static constexpr const Key* kAll[] = {OTEL_GPU_ATTRIBUTES(OTEL_GPU_LIST)};
+#undef OTEL_GPU_LIST
+  for (const Key* key : kAll) {
+    if (key->name == name) return key;
+  }
+  return nullptr;
+}
+
+}  // namespace keys
+}  // namespace otel_gpu

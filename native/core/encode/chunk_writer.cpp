@@ -1,0 +1,54 @@
+#include "core/encode/chunk_writer.h"
+
+#include <utility>
+
+#include "core/encode/otlp.h"
+
+namespace otel_gpu {
+namespace {
+
+constexpr Time kLongestWait = 500 * kMillisecond;
+
+}  // namespace
+
+char* ChunkWriter::room_for(Filling& filling, size_t bytes) {
+  Chunk& chunk = filling.chunk;
+  if (chunk.size + bytes > chunk.capacity) {
+    post(filling);
+    chunk = outbox_.new_chunk(bytes);
+    filling.since = monotonic_now();
+  }
+  ++chunk.spans;
+  return chunk.bytes.get() + chunk.size;
+}
+
+size_t ChunkWriter::measure(const Span& span) {
+  if (scratch_.size() < span.size_bound()) scratch_.resize(span.size_bound());
+  return otlp::write_span(scratch_.data(), span) - scratch_.data();
+}
+
+size_t ChunkWriter::write(const Span& span) {
+  if (outbox_.wants(Format::kChrome)) {
+    char* const start = room_for(events_, ChromeEncoder::size_bound(span));
+    events_.chunk.size += chrome_.write(start, span) - start;
+  }
+  if (!outbox_.wants(Format::kOtlp)) return 0;
+  char* const start = room_for(request_, span.size_bound());
+  const size_t size = otlp::write_span(start, span) - start;
+  request_.chunk.size += size;
+  return size;
+}
+
+void ChunkWriter::post(Filling& filling) {
+  Chunk& chunk = filling.chunk;
+  if (!chunk.spans) return;
+  outbox_.post(filling.format, std::exchange(chunk, {}));
+}
+
+void ChunkWriter::post_due(bool everything) {
+  for (Filling* filling : {&request_, &events_}) {
+    if (everything || monotonic_now() >= filling->since + kLongestWait) post(*filling);
+  }
+}
+
+}  // namespace otel_gpu

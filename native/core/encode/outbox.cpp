@@ -1,0 +1,134 @@
+#include "core/encode/outbox.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace otel_gpu {
+namespace {
+
+// Vendors deliver in bursts, which are encoded faster than a healthy exporter sends them.
+constexpr std::chrono::milliseconds kPatience{500};
+
+}  // namespace
+
+Outbox::Outbox(const Settings& settings)
+    : limit_(settings.memory.outbox),
+      chunk_bytes_(std::min<size_t>(2 << 20, limit_ / 4)),
+      wait_when_full_(settings.wait_when_full) {}
+
+void Outbox::update_wanted() {
+  std::array<bool, 2> wanted{};
+  open_outputs_ = 0;
+  for (const auto& [id, output] : outputs_) {
+    wanted[size_t(output.format)] |= output.open;
+    open_outputs_ += output.open;
+  }
+  std::copy(wanted.begin(), wanted.end(), wanted_.begin());
+  changed_.notify_all();
+}
+
+int Outbox::open(Format format) {
+  const std::lock_guard lock(mutex_);
+  const int id = outputs_.size();
+  outputs_[id].format = format;
+  update_wanted();
+  return id;
+}
+
+void Outbox::close(int output) {
+  const std::lock_guard lock(mutex_);
+  outputs_.at(output).open = false;
+  spare_.clear();
+  update_wanted();
+}
+
+Chunk Outbox::new_chunk(size_t at_least) {
+  const std::lock_guard lock(mutex_);
+  if (at_least > chunk_bytes_ || spare_.empty()) {
+    const size_t capacity = std::max(at_least, chunk_bytes_);
+    return {std::unique_ptr<char[]>(new char[capacity]), capacity};
+  }
+  Chunk chunk{std::move(spare_.back().bytes), chunk_bytes_};
+  spare_.pop_back();
+  return chunk;
+}
+
+void Outbox::post(Format format, Chunk&& chunk) {
+  auto queued = std::make_shared<Chunk>(std::move(chunk));
+  std::unique_lock lock(mutex_);
+  if (queued->size < queued->capacity / 2) {
+    // A small one must not tie up a whole buffer through an outage.
+    Chunk small{std::unique_ptr<char[]>(new char[queued->size]), queued->size, queued->size,
+                queued->spans};
+    std::memcpy(small.bytes.get(), queued->bytes.get(), small.size);
+    std::swap(small, *queued);
+    if (small.capacity == chunk_bytes_ && spare_.empty()) spare_.push_back(std::move(small));
+  }
+  for (auto& entry : outputs_) {
+    Output& output = entry.second;
+    if (output.format != format) continue;
+    const auto has_room = [&] {
+      return !output.open || output.chunks.empty() ||
+             output.bytes + queued->capacity <= limit_ / open_outputs_;
+    };
+    if (wait_when_full_) changed_.wait(lock, has_room);
+    if (!output.stuck) output.stuck = !changed_.wait_for(lock, kPatience, has_room);
+    if (!output.open) continue;
+    if (has_room()) {
+      output.bytes += queued->capacity;
+      output.chunks.push_back(queued);
+      changed_.notify_all();
+    } else {
+      overflowed_spans_ += queued->spans;
+    }
+  }
+}
+
+const Chunk* Outbox::take(int id, Time timeout, bool& closed) {
+  std::unique_lock lock(mutex_);
+  Output& output = outputs_.at(id);
+  changed_.wait_for(lock, std::chrono::nanoseconds(timeout),
+                    [&] { return !output.chunks.empty() || !output.open; });
+  closed = output.chunks.empty() && !output.open;
+  return output.chunks.empty() ? nullptr : output.chunks.front().get();
+}
+
+void Outbox::done(int id) {
+  const std::lock_guard lock(mutex_);
+  Output& output = outputs_.at(id);
+  if (output.chunks.empty()) return;
+  std::shared_ptr<Chunk>& chunk = output.chunks.front();
+  output.bytes -= chunk->capacity;
+  // Fresh pages cost about as much as the encoding that fills them.
+  if (chunk.use_count() == 1 && chunk->capacity == chunk_bytes_ && output.open &&
+      output.bytes + (spare_.size() + 1) * chunk_bytes_ <= limit_ / open_outputs_) {
+    spare_.push_back(std::move(*chunk));
+  }
+  output.chunks.pop_front();
+  output.stuck = false;
+  changed_.notify_all();
+}
+
+bool Outbox::wait_until_empty(Time timeout) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, std::chrono::nanoseconds(timeout), [&] {
+    return std::all_of(outputs_.begin(), outputs_.end(),
+                       [](const auto& entry) { return entry.second.chunks.empty(); });
+  });
+}
+
+uint64_t Outbox::overflowed_spans() {
+  const std::lock_guard lock(mutex_);
+  return overflowed_spans_;
+}
+
+uint64_t Outbox::queued_spans() {
+  const std::lock_guard lock(mutex_);
+  uint64_t spans = 0;
+  for (const auto& [id, output] : outputs_) {
+    for (const auto& chunk : output.chunks) spans += chunk->spans;
+  }
+  return spans;
+}
+
+}  // namespace otel_gpu

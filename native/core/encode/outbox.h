@@ -1,0 +1,76 @@
+// Encoded chunks, queued for each of the exporters' threads.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/base/settings.h"
+#include "core/base/time.h"
+
+namespace otel_gpu {
+
+enum class Format : uint8_t { kOtlp, kChrome };
+
+// A run of OTLP spans or of Chrome events.
+struct Chunk {
+  std::unique_ptr<char[]> bytes;
+  size_t capacity = 0;
+  size_t size = 0;
+  size_t spans = 0;
+};
+
+// Thread-safe. An exporter that is slow or stuck loses its own spans, and no other's.
+class Outbox {
+ public:
+  explicit Outbox(const Settings& settings);
+
+  int open(Format format);
+  // What is queued can still be taken.
+  void close(int output);
+  bool wants(Format format) const { return wanted_[size_t(format)]; }
+
+  Chunk new_chunk(size_t at_least);
+  void post(Format format, Chunk&& chunk);
+
+  // Waits for the output's oldest chunk, which stays queued until `done`. Null once it is closed
+  // and empty, or when the time is up.
+  const Chunk* take(int output, Time timeout, bool& closed);
+  void done(int output);
+  bool wait_until_empty(Time timeout);
+
+  uint64_t overflowed_spans();
+  uint64_t queued_spans();
+
+ private:
+  struct Output {
+    Format format;
+    bool open = true;
+    bool stuck = false;  // it made no room in time, and has sent nothing since
+    size_t bytes = 0;
+    std::deque<std::shared_ptr<Chunk>> chunks;
+  };
+
+  void update_wanted();
+
+  const size_t limit_;
+  // Well under gRPC's 4 MiB, and large enough to spread the fixed cost of a request thin.
+  const size_t chunk_bytes_;
+  const bool wait_when_full_;
+  std::array<std::atomic<bool>, 2> wanted_{};
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<int, Output> outputs_;
+  size_t open_outputs_ = 0;
+  std::vector<Chunk> spare_;
+  uint64_t overflowed_spans_ = 0;
+};
+
+}  // namespace otel_gpu

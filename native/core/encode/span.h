@@ -1,0 +1,86 @@
+// A span on its way to the encoders. It owns nothing, and all its text is valid UTF-8.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/base/ids.h"
+#include "core/base/time.h"
+#include "core/encode/attributes.h"
+
+namespace otel_gpu {
+
+struct Attribute {
+  enum Type : uint8_t { kInteger, kReal, kBoolean, kText, kIntegers, kReals, kTexts };
+
+  template <typename Item>
+  const Item* items() const {
+    return static_cast<const Item*>(data);
+  }
+  std::string_view text() const { return {items<char>(), count}; }
+
+  const Key* key;
+  union {
+    int64_t integer;
+    double real;
+    const void* data;
+  };
+  uint32_t count;
+  Type type;
+};
+
+// Where a span is drawn on a timeline.
+struct Placement {
+  enum Track : uint8_t { kStream, kCall, kNestedRange, kTangledRange, kScope, kSummary };
+
+  Track track;
+  std::string_view category;  // Kineto's
+  uint32_t thread = 0;
+  uint32_t device = 0;
+  uint64_t stream = 0;
+  Time launched_at = 0;  // 0 if there is no launch to draw an arrow from
+  uint32_t launch_tid = 0;
+};
+
+struct Span {
+  void add(const Key& key, int64_t value) { next(key, Attribute::kInteger).integer = value; }
+  void add_real(const Key& key, double value) { next(key, Attribute::kReal).real = value; }
+  void add_flag(const Key& key, bool value) { next(key, Attribute::kBoolean).integer = value; }
+  void add(const Key& key, std::string_view text) {
+    add(key, Attribute::kText, text.data(), text.size());
+  }
+  void add(const Key& key, Attribute::Type type, const void* items, size_t count) {
+    Attribute& attribute = next(key, type);
+    attribute.data = items;
+    attribute.count = count;
+    payload += type == Attribute::kText ? count : 32 * count;
+    for (size_t i = 0; type == Attribute::kTexts && i < count; ++i) {
+      payload += attribute.items<std::string_view>()[i].size();
+    }
+  }
+
+  // More than its text and numbers can take in any format, before escaping.
+  size_t size_bound() const { return 512 + name.size() + payload + 64 * links.size(); }
+
+  std::string_view name;
+  SpanContext ids;
+  uint64_t parent;
+  Time start;  // Unix time
+  Time end;
+  bool failed;
+  Placement placement;
+  std::vector<Attribute> attributes;
+  std::vector<SpanContext> links;
+  size_t payload = 0;
+
+ private:
+  Attribute& next(const Key& key, Attribute::Type type) {
+    Attribute& attribute = attributes.emplace_back();
+    attribute.key = &key;
+    attribute.type = type;
+    payload += 48 + key.name.size() + key.in_chrome.size();
+    return attribute;
+  }
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,51 @@
+// Says what is in each kind of span.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <unordered_map>
+
+#include "core/encode/chunk_writer.h"
+#include "core/intake/clock.h"
+#include "core/select/sink.h"
+
+namespace otel_gpu {
+
+class SpanBuilder final : public SpanSink {
+ public:
+  // Steps and windows link to `job_link`, unless it is all zeros.
+  SpanBuilder(const Clocks& clocks, ChunkWriter& writer, const SpanContext& job_link)
+      : clocks_(clocks), writer_(writer), job_link_(job_link) {}
+
+  size_t activity(Action action, const Linked& linked, const Scope& scope) override;
+  size_t launch(Action action, Launch& launch) override;
+  size_t range(Action action, const Range& range) override;
+  size_t scope(Action action, const Scope& scope, Interval interval) override;
+  size_t summary(Action action, const Summary& summary) override;
+  size_t share(Action action, const Share& share) override;
+
+ private:
+  void begin(std::string_view name, std::string_view activity, const SpanContext& parent,
+             uint64_t id, Interval interval, const Placement& placement);
+  size_t finish(Action action, bool size_is_needed);
+  void add_kernel(const Activity& kernel);
+  void add_packed(std::string_view packed_range);
+  void add_partial(std::string_view reason);
+  std::string_view keep(std::string text) { return texts_.emplace_back(std::move(text)); }
+
+  const Clocks& clocks_;
+  ChunkWriter& writer_;
+  const SpanContext job_link_;
+  IdGenerator ids_;
+  // Ranges that later ones may link to, by key, in two generations.
+  std::unordered_map<uint64_t, SpanContext> keyed_, keyed_before_;
+
+  // The span being built, and what it points to.
+  Span span_;
+  int64_t shape_[6];
+  std::deque<std::string> texts_;
+  std::deque<std::vector<int64_t>> numbers_;
+  std::deque<Key> keys_;
+};
+
+}  // namespace otel_gpu

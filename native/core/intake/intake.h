@@ -1,0 +1,50 @@
+// All that sources and application threads can reach.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "core/base/text.h"
+#include "core/intake/inbox.h"
+#include "core/intake/thread_log.h"
+
+namespace otel_gpu {
+
+class Warnings {
+ public:
+  void add(std::string_view message) {
+    const std::lock_guard lock(mutex_);
+    if (seen_.size() < kMost && seen_.emplace(message).second)
+      unread_.push_back(clean_text(message));
+  }
+
+  std::vector<std::string> take() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(unread_, {});
+  }
+
+ private:
+  static constexpr size_t kMost = 32;
+  std::mutex mutex_;
+  std::set<std::string> seen_;
+  std::vector<std::string> unread_;
+};
+
+// Never freed, since a vendor may call back at any time. It holds little once its engine stops.
+struct Intake {
+  explicit Intake(const Settings& given) : settings(given) {}
+
+  const Birthplace birthplace;
+  const Settings settings;
+  std::map<std::string, std::string> options;  // set before any source is added
+  Counters counters;
+  Wakeup worker;
+  Warnings warnings;
+  Inbox inbox{settings, counters, worker};
+  ThreadLogs logs{settings, counters, worker};
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,18 @@
+// Makes kernel names readable.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace otel_gpu {
+
+// The name as it was if it is not mangled, or is too long for the C++ runtime's demangler.
+std::string demangle(const std::string& name);
+
+// The distinctive part of a name in valid UTF-8, at most 80 bytes: the function, and what it was
+// instantiated with where that tells it from its siblings.
+std::string short_kernel_name(std::string_view name);
+
+bool is_communication_kernel(std::string_view name);
+
+}  // namespace otel_gpu

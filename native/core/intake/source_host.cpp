@@ -1,0 +1,95 @@
+#include "core/intake/source_host.h"
+
+namespace otel_gpu {
+namespace {
+
+using Host = const otel_gpu_host*;
+
+std::string text_or_empty(const char* text) { return text ? clean_text(text) : ""; }
+
+}  // namespace
+
+template <typename Action>
+void SourceHost::with(Host host, Action action) noexcept {
+  auto& self = *const_cast<SourceHost*>(static_cast<const SourceHost*>(host));
+  if (self.intake_.birthplace.inherited()) return;
+  try {
+    action(self, self.intake_);
+  } catch (const std::exception&) {
+    // Only memory can have run out, and a warning would need some.
+    self.intake_.counters.count(Loss::kNoBuffer);
+  }
+}
+
+SourceHost::SourceHost(Intake& intake, uint8_t index)
+    : otel_gpu_host{}, intake_(intake), index_(index) {
+  size = sizeof(otel_gpu_host);
+  memory_share = intake.settings.memory.source;
+  option = [](Host host, const char* name) {
+    const char* value = nullptr;
+    with(host, [&](SourceHost&, Intake& in) {
+      if (const auto found = in.options.find(text_or_empty(name)); found != in.options.end()) {
+        value = found->second.c_str();
+      }
+    });
+    return value;
+  };
+  describe = [](Host host, const char* key, const char* value) {
+    with(host, [&](SourceHost& self, Intake&) {
+      const std::lock_guard lock(self.mutex_);
+      self.description_[text_or_empty(key)] = text_or_empty(value);
+    });
+  };
+  warn = [](Host host, const char* message) {
+    with(host, [&](SourceHost&, Intake& in) { in.warnings.add(text_or_empty(message)); });
+  };
+  set_clock = [](Host host, uint32_t clock) {
+    with(host, [&](SourceHost& self, Intake& in) { in.inbox.set_clock(self.index_, clock); });
+  };
+  add_device = [](Host host, uint32_t device, const char* uuid, const char* name) {
+    with(host, [&](SourceHost& self, Intake& in) {
+      in.inbox.add(DeviceInfo{self.index_, device, text_or_empty(uuid), text_or_empty(name)});
+    });
+  };
+  add_calls = [](Host host, const otel_gpu_call* calls, size_t count) {
+    with(host, [&](SourceHost& self, Intake& in) { in.inbox.add(self.index_, calls, count); });
+  };
+  add_activities = [](Host host, const otel_gpu_activity* activities, size_t count) {
+    with(host, [&](SourceHost& self, Intake& in) { in.inbox.add(self.index_, activities, count); });
+  };
+  add_range = [](Host host, const otel_gpu_range* range) {
+    with(host, [&](SourceHost& self, Intake& in) { in.inbox.add(self.index_, *range); });
+  };
+  set_watermark = [](Host host, uint64_t time) {
+    with(host, [&](SourceHost& self, Intake& in) { in.inbox.set_watermark(self.index_, time); });
+  };
+  count_lost = [](Host host, uint32_t loss, uint64_t records) {
+    with(host, [&](SourceHost&, Intake& in) {
+      in.counters.records += records;
+      in.counters.count(loss <= OTEL_GPU_LOST_MALFORMED ? Loss(loss) : Loss::kVendor, records);
+    });
+  };
+  open_range = [](Host host, const otel_gpu_range* range) {
+    uint64_t id = 0;
+    with(host, [&](SourceHost&, Intake& in) {
+      if (ThreadLogs::active() == &in.logs) id = in.logs.open_range(*range);
+    });
+    return id;
+  };
+  close_range = [](Host host, uint64_t id, const otel_gpu_attribute* attributes, size_t count) {
+    with(host, [&](SourceHost&, Intake& in) {
+      if (id && ThreadLogs::active() == &in.logs) in.logs.close_range(id, attributes, count);
+    });
+  };
+}
+
+std::string SourceHost::description() {
+  const std::lock_guard lock(mutex_);
+  std::string json;
+  for (const auto& [key, value] : description_) {
+    json += (json.empty() ? "" : ",") + json_string(key) + ':' + json_string(value);
+  }
+  return '{' + json + '}';
+}
+
+}  // namespace otel_gpu

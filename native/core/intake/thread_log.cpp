@@ -1,0 +1,174 @@
+#include "core/intake/thread_log.h"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/intake/packed_range.h"
+
+namespace otel_gpu {
+namespace {
+
+// Logs take memory from the common limit in pieces this large.
+constexpr size_t kGrant = 1024;
+
+std::atomic<ThreadLogs*> active_logs{nullptr};
+
+void put_event(std::string& events, EventType type, Time time, std::string_view payload = {}) {
+  events += bytes_of(EventHeader{time, type, uint32_t(payload.size())});
+  events += payload;
+}
+
+}  // namespace
+
+struct ThreadLogs::Log {
+  explicit Log(ThreadLogs* logs) : owner(logs) {}
+
+  ThreadLogs* const owner;
+  const uint32_t thread = syscall(SYS_gettid);
+  const uint64_t language_id = pthread_self();
+  IdGenerator ids;
+
+  std::mutex mutex;  // contended only for the instant of a drain
+  std::string events;
+  size_t granted = 0;
+  SpanContext current;
+  bool in_gap = false;
+  bool ended = false;
+};
+
+ThreadLogs::ThreadLogs(const Settings& settings, Counters& counters, Wakeup& worker)
+    : limit_(settings.offline ? SIZE_MAX : settings.memory.thread_logs),
+      counters_(counters),
+      worker_(worker) {}
+
+ThreadLogs* ThreadLogs::active() {
+  ThreadLogs* logs = active_logs.load(std::memory_order_acquire);
+  return logs && !logs->birthplace_.inherited() ? logs : nullptr;
+}
+
+void ThreadLogs::activate() { active_logs = this; }
+
+void ThreadLogs::deactivate() {
+  ThreadLogs* expected = this;
+  active_logs.compare_exchange_strong(expected, nullptr);
+}
+
+ThreadLogs::Log& ThreadLogs::mine() {
+  // Not a thread_local object: ranges may still come from other destructors after ours has run.
+  static const pthread_key_t key = [] {
+    pthread_key_t created;
+    if (pthread_key_create(&created, on_thread_exit)) throw std::bad_alloc();
+    return created;
+  }();
+  auto* log = static_cast<Log*>(pthread_getspecific(key));
+  if (log && log->owner == this) return *log;
+  log = new Log(this);
+  pthread_setspecific(key, log);
+  const std::lock_guard lock(mutex_);
+  logs_.push_back(log);
+  return *log;
+}
+
+void ThreadLogs::on_thread_exit(void* pointer) {
+  Log& log = *static_cast<Log*>(pointer);
+  if (log.owner != active()) return;
+  const std::lock_guard lock(log.mutex);
+  try {
+    put_event(log.events, EventType::kThreadEnded, monotonic_now());
+  } catch (const std::bad_alloc&) {
+    log.owner->counters_.count(Flaw::kContextLost);
+  }
+  log.ended = true;
+}
+
+char* ThreadLogs::reserve(Log& log, EventType type, size_t size, Time time) {
+  const size_t start = log.events.size();
+  const size_t needed = start + sizeof(EventHeader) + size;
+  if (needed > log.granted && !log.in_gap) {
+    const size_t grant = needed - log.granted + kGrant;
+    const size_t before = bytes_.fetch_add(grant, std::memory_order_relaxed);
+    log.granted += grant;
+    if (before < limit_ / 8 && before + grant >= limit_ / 8) worker_.notify();
+    if (before >= limit_) {
+      put_event(log.events, EventType::kGap, monotonic_now());
+      log.in_gap = true;
+    }
+  }
+  if (log.in_gap) {
+    counters_.count(Flaw::kContextLost);
+    return nullptr;
+  }
+  const EventHeader header{time ? time : monotonic_now(), type, uint32_t(size)};
+  log.events.resize(needed);
+  std::memcpy(&log.events[start], &header, sizeof header);
+  return &log.events[start] + sizeof header;
+}
+
+void ThreadLogs::switch_to(const SpanContext& span) {
+  Log& log = mine();
+  const std::lock_guard lock(log.mutex);
+  if (std::exchange(log.current, span) == span) return;
+  if (char* out = reserve(log, EventType::kSwitch, sizeof span, 0)) {
+    std::memcpy(out, &span, sizeof span);
+  }
+}
+
+void ThreadLogs::append(EventType type, std::string_view payload, Time time) {
+  Log& log = mine();
+  const std::lock_guard lock(log.mutex);
+  if (char* out = reserve(log, type, payload.size(), time)) payload.copy(out, payload.size());
+}
+
+uint64_t ThreadLogs::open_range(const otel_gpu_range& range) {
+  Log& log = mine();
+  const std::lock_guard lock(log.mutex);
+  char* out = reserve(log, EventType::kRangeOpened, pack_range(nullptr, range, 0), 0);
+  if (!out) return 0;
+  const uint64_t id = range.span_id ? range.span_id : log.ids.next();
+  pack_range(out, range, id);
+  return id;
+}
+
+void ThreadLogs::close_range(uint64_t id, const otel_gpu_attribute* attributes, size_t count) {
+  Log& log = mine();
+  const std::lock_guard lock(log.mutex);
+  const size_t size = sizeof id + pack_attributes(nullptr, attributes, count);
+  if (char* out = reserve(log, EventType::kRangeClosed, size, 0)) {
+    std::memcpy(out, &id, sizeof id);
+    pack_attributes(out + sizeof id, attributes, count);
+  }
+}
+
+std::vector<ThreadEvents> ThreadLogs::drain() {
+  std::vector<Log*> logs;
+  {
+    const std::lock_guard lock(mutex_);
+    logs = logs_;
+  }
+  std::vector<ThreadEvents> all;
+  drained_.clear();
+  drained_.reserve(logs.size());
+  for (Log* log : logs) {
+    std::unique_lock lock(log->mutex);
+    if (!log->events.empty()) {
+      drained_.push_back(std::exchange(log->events, {}));
+      all.push_back({log->thread, log->language_id, drained_.back()});
+    }
+    bytes_ -= std::exchange(log->granted, 0);
+    if (std::exchange(log->in_gap, false)) {
+      put_event(log->events, EventType::kSwitch, monotonic_now(), bytes_of(log->current));
+    }
+    if (!log->ended) continue;
+    lock.unlock();
+    const std::lock_guard registry(mutex_);
+    logs_.erase(std::find(logs_.begin(), logs_.end(), log));
+    delete log;
+  }
+  return all;
+}
+
+}  // namespace otel_gpu

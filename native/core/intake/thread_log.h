@@ -1,0 +1,129 @@
+// What each application thread notes for the worker: spans, steps and ranges, as they happen.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/counters.h"
+#include "core/base/fork.h"
+#include "core/base/ids.h"
+#include "core/base/settings.h"
+#include "core/base/time.h"
+#include "core/base/wakeup.h"
+#include "otel_gpu_source.h"
+
+namespace otel_gpu {
+
+enum class EventType : uint32_t {
+  kSwitch,       // SpanContext
+  kSpanStarted,  // SpanStarted
+  kSpanEnded,    // SpanEnded
+  kStepStarted,  // StepStarted, its members, its name
+  kRangeOpened,  // a packed range
+  kRangeClosed,  // its id, packed attributes
+  kGap,          // from here, events are missing
+  kThreadEnded,
+};
+
+// As the target of a switch, an id that no span has. All zeros means no span.
+constexpr SpanContext kUnsampledSpan{{}, 1};
+
+struct SpanStarted {
+  SpanContext ids;
+  uint64_t local_parent;
+  uint64_t name_hash;
+};
+
+struct SpanEnded {
+  SpanContext ids;
+  uint64_t name_hash;  // 0 leaves it as it was
+  uint64_t failed;
+};
+
+struct Member {
+  SpanContext ids;
+  double weight;
+  bool sampled;
+  bool last;
+};
+
+struct StepStarted {
+  SpanContext ids;
+  uint64_t parent;
+  uint64_t member_count;
+  uint64_t bytes_per_trace;
+  int64_t number;
+  bool has_number;
+  bool parent_is_local;
+  bool sampled;
+  bool ambient;
+};
+
+struct EventHeader {
+  Time time;
+  EventType type;
+  uint32_t size;
+};
+
+template <typename T>
+std::string_view bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+template <typename T>
+T take_front(std::string_view& bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.remove_prefix(sizeof value);
+  return value;
+}
+
+struct ThreadEvents {
+  uint32_t thread;
+  uint64_t language_id;    // as Python's threading.get_ident gives it
+  std::string_view bytes;  // an EventHeader and its payload, over and over
+};
+
+// Writers never wait for the worker, and may hold Python's lock. One that finds its log full leaves
+// a gap, in which the thread's launches belong to no span.
+class ThreadLogs {
+ public:
+  ThreadLogs(const Settings& settings, Counters& counters, Wakeup& worker);
+
+  // The logs of this process's running engine, if it has one.
+  static ThreadLogs* active();
+  void activate();
+  void deactivate();
+
+  // These act on the calling thread's log. A time of 0 means now.
+  void switch_to(const SpanContext& span);
+  void append(EventType type, std::string_view payload, Time time = 0);
+  uint64_t open_range(const otel_gpu_range& range);
+  void close_range(uint64_t id, const otel_gpu_attribute* attributes, size_t count);
+
+  // For the worker. The views last until the next call.
+  std::vector<ThreadEvents> drain();
+
+ private:
+  struct Log;
+
+  Log& mine();
+  char* reserve(Log& log, EventType type, size_t size, Time time);
+  static void on_thread_exit(void* log);
+
+  const Birthplace birthplace_;
+  const size_t limit_;
+  Counters& counters_;
+  Wakeup& worker_;
+  std::atomic<size_t> bytes_{0};
+  std::mutex mutex_;
+  std::vector<Log*> logs_;
+  std::vector<std::string> drained_;
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,92 @@
+// What passes between the stages. All of it belongs to the worker thread.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/base/counters.h"
+#include "core/base/ids.h"
+#include "core/base/ref.h"
+#include "core/intake/records.h"
+#include "core/intake/thread_log.h"
+
+namespace otel_gpu {
+
+// How far the records have come.
+struct Progress {
+  Time now;      // the clock, or the records' own time if that is ahead
+  Time horizon;  // every call that ended before this has been seen
+  enum Urgency : uint8_t { kRoutine, kFlush, kFinal } urgency;
+};
+
+struct Step {
+  std::string name;
+  StepStarted given;
+  std::vector<Member> members;
+};
+
+// The application span, step or window under which work was launched.
+struct Scope : Counted {
+  enum Kind : uint8_t { kSpan, kStep, kWindow };
+
+  bool ended() const { return end != kNever; }
+
+  Kind kind = kSpan;
+  bool sampled = true;
+  bool failed = false;
+  bool has_children = false;
+  bool sent = false;  // a step's or window's own span
+  uint32_t unanswered_launches = 0;
+  uint32_t own_summaries = 0;
+  uint32_t total_summaries = 0;
+  SpanContext ids;
+  uint64_t name_hash = 0;
+  Time start = kNever;  // stays so if we never saw it start, as for a remote parent
+  Time end = kNever;
+  Ref<Scope> ancestor;  // its local root, as far as that was known when it started
+  std::unique_ptr<Step> step;
+};
+
+// An operator, collective or user's range.
+struct Range : Counted {
+  Time start;
+  Time end = kNever;
+  uint64_t span_id;
+  uint32_t thread;
+  uint16_t depth = 0;
+  uint8_t kind;
+  bool tangled = false;  // it does not nest with the others on its thread
+  bool selected = false;
+  std::string packed;
+  Ref<Range> enclosing;
+  Ref<Scope> opened_under;
+
+  // Set once something is launched inside it.
+  Ref<Scope> scope;
+  Range* parent = nullptr;  // among those that enclose it
+};
+
+// A call, with all that is known about it.
+struct Launch : Counted {
+  explicit Launch(Call&& record) : call(std::move(record)) {}
+
+  bool released = false;  // no longer waiting in the link stage
+  bool has_work = false;
+  Fate fate = Fate::kPending;
+  Call call;
+  Ref<Scope> scope;
+  Ref<Range> range;  // the innermost around it
+  uint64_t language_thread = 0;
+  uint32_t chrome_tid = 0;  // the track that it was drawn on
+};
+
+enum class Match : uint8_t { kExact, kInferred, kNone };
+
+struct Linked {
+  Activity activity;
+  Ref<Launch> launch;  // null for an orphan
+  Match match;
+};
+
+}  // namespace otel_gpu

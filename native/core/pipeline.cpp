@@ -1,0 +1,101 @@
+#include "core/pipeline.h"
+
+#include "core/report.h"
+
+namespace otel_gpu {
+namespace {
+
+// A source whose watermark stalls holds the others back for no longer than this.
+constexpr Time kLongestLag = 5 * kSecond;
+// With no source to wait for, this covers a thread that has read the clock but not yet logged.
+constexpr Time kLeastLag = 20 * kMillisecond;
+
+template <typename Record>
+bool convert(Record& record, const ClockOffset& clock) {
+  const auto [start, doubtful] = clock.to_monotonic(record.start);
+  record.end += start - record.start;
+  record.start = start;
+  return doubtful;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(Intake& intake, WindowTickets& tickets, Outbox& outbox)
+    : intake_(intake), windows_(tickets), writer_(intake.settings, outbox) {}
+
+void Pipeline::convert_times() {
+  clocks_.sample();
+  const auto clock_of = [&](const auto& record) -> const ClockOffset& {
+    return clocks_.of(batch_.sources[record.source].clock);
+  };
+  for (Call& call : batch_.calls) {
+    call.near_clock_step = convert(call, clock_of(call));
+    has_records_[call.source] = true;
+  }
+  for (Activity& activity : batch_.activities) {
+    convert(activity, clock_of(activity));
+    has_records_[activity.source] = true;
+  }
+  for (FinishedRange& range : batch_.ranges) convert(range, clock_of(range));
+}
+
+Progress Pipeline::measure_progress(Progress::Urgency urgency, Watermarks& watermarks) {
+  const Time clock = settings_.offline ? 0 : monotonic_now();
+  for (size_t source = 0; source < kMostSources; ++source) {
+    const auto [clock_kind, given] = batch_.sources[source];
+    const auto [watermark, doubtful] = clocks_.of(clock_kind).to_monotonic(given);
+    watermarks[source] = given && !doubtful ? watermark : kLongAgo;
+    latest_ = std::max(latest_, watermarks[source]);
+  }
+  Progress progress{std::max(clock, latest_), kNever, urgency};
+  for (size_t source = 0; source < kMostSources; ++source) {
+    watermarks[source] = std::max(watermarks[source], clock - kLongestLag);
+    if (has_records_[source] || batch_.sources[source].watermark) {
+      // Calls this near the watermark are still waiting in the link stage.
+      progress.horizon = std::min(progress.horizon, watermarks[source] - 2 * kMillisecond);
+    }
+  }
+  if (progress.horizon == kNever) progress.horizon = clock - kLeastLag;
+  return progress;
+}
+
+void Pipeline::advance(Progress::Urgency urgency, Detail detail,
+                       const std::vector<Interval>& pauses) {
+  // In this order, the logs hold all that happened before any of the batch's calls.
+  intake_.inbox.take(batch_);
+  for (const ThreadEvents& events : intake_.logs.drain()) attributor_.add(events);
+
+  convert_times();
+  Watermarks watermarks;
+  const Progress progress = measure_progress(urgency, watermarks);
+  for (DeviceInfo& device : batch_.devices) devices_.describe(std::move(device));
+  for (FinishedRange& range : batch_.ranges) attributor_.add(std::move(range));
+  linker_.link(batch_, watermarks, progress, released_);
+
+  ring_.begin_batch(detail, progress.now);
+  for (const Ref<Scope>& step : attributor_.take_new_steps()) selector_.add_step(*step);
+  for (const Ref<Launch>& launch : released_.calls) {
+    attributor_.attribute(*launch);
+    ring_.add(*launch);
+  }
+  for (const Ref<Range>& collective : attributor_.take_collectives()) ring_.add(*collective);
+  for (Linked& linked : released_.activities) {
+    Scope& scope = linked.launch ? *linked.launch->scope : windows_.at(linked.activity.start);
+    ring_.add(std::move(linked), scope);
+  }
+  released_.calls.clear();
+  released_.activities.clear();
+  devices_.settle();
+
+  linker_.expire(progress.now);
+  attributor_.expire(progress);
+  selector_.advance(progress, detail, pauses);
+  writer_.post_due(urgency != Progress::kRoutine);
+}
+
+std::string Pipeline::report() const {
+  return report_json(intake_.counters, fates_, selector_.summaries_over_budget(), devices_,
+                     clocks_);
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,48 @@
+// The stages, in order. One thread at a time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/attribute/attributor.h"
+#include "core/encode/span_builder.h"
+#include "core/intake/intake.h"
+#include "core/link/linker.h"
+#include "core/select/selector.h"
+
+namespace otel_gpu {
+
+class Pipeline {
+ public:
+  Pipeline(Intake& intake, WindowTickets& tickets, Outbox& outbox);
+
+  // Takes what has arrived as far through the stages as it can go.
+  void advance(Progress::Urgency urgency, Detail detail, const std::vector<Interval>& pauses);
+  // The counters, the devices' figures and the top kernels, as a JSON object.
+  std::string report() const;
+
+ private:
+  void convert_times();
+  Progress measure_progress(Progress::Urgency urgency, Watermarks& watermarks);
+
+  Intake& intake_;
+  const Settings& settings_ = intake_.settings;
+  Fates fates_;
+  Clocks clocks_{settings_.offline};
+  Windows windows_;
+  ChunkWriter writer_;
+  Linker linker_{settings_.memory, intake_.counters, fates_};
+  Attributor attributor_{settings_.memory, intake_.counters, windows_};
+  Devices devices_{settings_.memory.intervals};
+  SpanBuilder builder_{clocks_, writer_, settings_.job_link};
+  DetailSender sender_{builder_, fates_};
+  Ring ring_{devices_, sender_, intake_.counters, fates_};
+  Selector selector_{settings_, ring_, devices_, windows_, sender_, builder_, intake_.counters};
+
+  Batch batch_;
+  Released released_;
+  std::array<bool, kMostSources> has_records_{};
+  Time latest_ = 0;
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,99 @@
+#include "core/report.h"
+
+#include <cinttypes>
+#include <cstdio>
+
+#include "core/base/text.h"
+
+namespace otel_gpu {
+namespace {
+
+using std::string;
+
+constexpr size_t kTopKernels = 10;
+
+// Builds a JSON object or array from members that are JSON already.
+class Json {
+ public:
+  Json& add(const string& value) {
+    members_ += (members_.empty() ? "" : ",") + value;
+    return *this;
+  }
+  Json& add(std::string_view key, const string& value) {
+    return add(json_string(key) + ':' + value);
+  }
+  Json& add(std::string_view key, int64_t value) { return add(key, std::to_string(value)); }
+  string object() const { return '{' + members_ + '}'; }
+  string array() const { return '[' + members_ + ']'; }
+
+ private:
+  string members_;
+};
+
+template <typename Names, typename Counts>
+Json named_counts(const Names& names, const Counts& counts, size_t from = 0) {
+  Json json;
+  for (size_t i = from; i < names.size(); ++i) json.add(names[i], int64_t(counts[i]));
+  return json;
+}
+
+string histogram_json(const Histogram& histogram, const Clocks& clocks) {
+  Json counts, exemplars;
+  for (const uint64_t count : histogram.counts) counts.add(std::to_string(count));
+  for (const auto& [ids, value, time] : histogram.exemplars) {
+    if (!ids.span) continue;
+    char hex[49];
+    std::snprintf(hex, sizeof hex, "%016" PRIx64 "%016" PRIx64 "%016" PRIx64, ids.trace.high,
+                  ids.trace.low, ids.span);
+    exemplars.add(Json()
+                      .add("ids", json_string(hex))
+                      .add("ns", value)
+                      .add("time", clocks.to_unix(time))
+                      .object());
+  }
+  return Json()
+      .add("counts", counts.array())
+      .add("sum_us", int64_t(histogram.sum / kMicrosecond))
+      .add("exemplars", exemplars.array())
+      .object();
+}
+
+string device_json(const Device& device, const Clocks& clocks) {
+  constexpr std::array kDirections{"unknown", "h2d", "d2h", "d2d", "p2p", "h2h"};
+  const DeviceInfo& info = device.info;
+  return Json()
+      .add("index", info.index == Devices::kUnknownIndex ? "null" : std::to_string(info.index))
+      .add("source", info.source)
+      .add("uuid", json_string(info.uuid))
+      .add("name", json_string(info.name))
+      .add("busy_ns", device.busy_time)
+      .add("copy_bytes", named_counts(kDirections, device.copy_bytes).object())
+      .add("kernel_duration", histogram_json(device.kernel_duration, clocks))
+      .add("queue_delay", histogram_json(device.queue_delay, clocks))
+      .object();
+}
+
+}  // namespace
+
+string report_json(const Counters& counters, const Fates& fates, uint64_t summaries_over_budget,
+                   const Devices& devices, const Clocks& clocks) {
+  Json all_devices, kernels;
+  for (const Device& device : devices.all()) all_devices.add(device_json(device, clocks));
+  for (const auto& [name, time, count] : devices.kernels().top(kTopKernels)) {
+    kernels.add(
+        Json().add("name", json_string(name->brief)).add("ns", time).add("count", count).object());
+  }
+  // Losses are read before the total, so that they never exceed it.
+  const string dropped = named_counts(kLossNames, counters.losses).object();
+  return named_counts(kFateNames, fates.counts, 1)
+      .add("dropped", dropped)
+      .add("records", int64_t(counters.records))
+      .add("flaws", named_counts(kFlawNames, counters.flaws)
+                        .add("summary_over_budget", summaries_over_budget)
+                        .object())
+      .add("devices", all_devices.array())
+      .add("top_kernels", kernels.array())
+      .object();
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,15 @@
+// The core's figures, for stats(), metrics and the table at exit.
+#pragma once
+
+#include <string>
+
+#include "core/intake/clock.h"
+#include "core/summarise/devices.h"
+
+namespace otel_gpu {
+
+std::string report_json(const Counters& counters, const Fates& fates,
+                        uint64_t summaries_over_budget, const Devices& devices,
+                        const Clocks& clocks);
+
+}  // namespace otel_gpu

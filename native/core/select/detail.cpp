@@ -1,0 +1,114 @@
+#include "core/select/detail.h"
+
+#include <algorithm>
+
+namespace otel_gpu {
+
+struct DetailSender::Candidate {
+  Time rank;
+  const Linked* linked;
+  Launch* launch;
+  Range* range;
+};
+
+void DetailSender::send(const Linked& linked, const Scope& scope) {
+  if (linked.launch) send(*linked.launch);
+  sink_.activity(SpanSink::kSend, linked, scope);
+  fates_.count(Fate::kExported);
+}
+
+void DetailSender::send(Launch& launch) {
+  if (launch.fate == Fate::kExported) return;
+  fates_.change(launch.fate, Fate::kExported);
+  send(launch.range.get());
+  sink_.launch(SpanSink::kSend, launch);
+}
+
+void DetailSender::send(Range* range) {
+  if (!range || std::exchange(range->selected, true)) return;
+  send(range->parent);
+  if (range->end == kNever) {
+    still_open_.push_back(range);
+  } else {
+    sink_.range(SpanSink::kSend, *range);
+  }
+}
+
+void DetailSender::send_closed_ranges() {
+  const auto closed = std::stable_partition(still_open_.begin(), still_open_.end(),
+                                            [](const Ref<Range>& r) { return r->end == kNever; });
+  std::for_each(closed, still_open_.end(),
+                [&](const Ref<Range>& range) { sink_.range(SpanSink::kSend, *range); });
+  still_open_.erase(closed, still_open_.end());
+}
+
+// Of the candidate and those of its ancestors that are neither sent nor already counted.
+Allowance DetailSender::cost(const Candidate& candidate, const Scope& scope, Ancestors* counted) {
+  Allowance total;
+  const auto add = [&](size_t bytes) { total = {total.spans + 1, total.bytes + bytes}; };
+  const auto is_new = [&](const void* one) { return !counted || counted->insert(one).second; };
+  if (candidate.linked) add(sink_.activity(SpanSink::kMeasure, *candidate.linked, scope));
+  Range* range = candidate.range;
+  if (Launch* launch = candidate.launch;
+      launch && launch->fate != Fate::kExported && is_new(launch)) {
+    add(sink_.launch(SpanSink::kMeasure, *launch));
+    range = launch->range.get();
+  }
+  for (; range && !range->selected && is_new(range); range = range->parent) {
+    add(sink_.range(SpanSink::kMeasure, *range));
+  }
+  return total;
+}
+
+bool DetailSender::all_fit(const std::vector<Candidate>& candidates, const Scope& scope,
+                           Allowance allowance) {
+  if (candidates.size() > allowance.spans) return false;
+  Ancestors counted;
+  size_t bytes = 0;
+  return std::all_of(candidates.begin(), candidates.end(), [&](const Candidate& candidate) {
+    return (bytes += cost(candidate, scope, &counted).bytes) <= allowance.bytes;
+  });
+}
+
+DetailSender::Outcome DetailSender::send_within(const Held& held, const Scope& scope,
+                                                Allowance allowance, bool more_to_come) {
+  std::vector<Candidate> candidates;
+  if (allowance.spans && allowance.bytes) {
+    candidates.reserve(held.activities.size() + held.calls.size() + held.collectives.size());
+    for (const Linked& linked : held.activities) {
+      candidates.push_back({linked.activity.duration(), &linked, linked.launch.get(), nullptr});
+    }
+    for (const Ref<Launch>& launch : held.calls) {
+      const Call& call = launch->call;
+      candidates.push_back(
+          {call.error ? kNever : call.end - call.start, nullptr, launch.get(), nullptr});
+    }
+    for (const Ref<Range>& range : held.collectives) {
+      candidates.push_back({range->end - range->start, nullptr, nullptr, range.get()});
+    }
+    if (more_to_come && !all_fit(candidates, scope, allowance)) allowance.bytes /= 2;
+  }
+  const auto longer = [](const Candidate& a, const Candidate& b) { return a.rank > b.rank; };
+  const auto most = candidates.begin() + std::min(candidates.size(), allowance.spans);
+  std::partial_sort(candidates.begin(), most, candidates.end(), longer);
+
+  Outcome outcome{{}, held.activities.size()};
+  for (auto candidate = candidates.begin(); candidate != most; ++candidate) {
+    const Allowance price = cost(*candidate, scope, nullptr);
+    const Allowance after{outcome.spent.spans + price.spans, outcome.spent.bytes + price.bytes};
+    if (after.spans > allowance.spans || after.bytes > allowance.bytes) break;
+    outcome.spent = after;
+    if (candidate->linked) {
+      send(*candidate->linked, scope);
+      --outcome.omitted;
+    } else if (candidate->launch) {
+      send(*candidate->launch);
+    } else {
+      send(candidate->range);
+    }
+  }
+  fates_.count(Fate::kSummarised, outcome.omitted);
+  return outcome;
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,62 @@
+// Closes scopes, selects their detail within the budgets, and sends their summaries.
+#pragma once
+
+#include <vector>
+
+#include "core/attribute/windows.h"
+#include "core/select/budgets.h"
+#include "core/select/ring.h"
+#include "core/select/shares.h"
+#include "core/select/slowness.h"
+
+namespace otel_gpu {
+
+class Selector {
+ public:
+  Selector(const Settings& settings, Ring& ring, Devices& devices, Windows& windows,
+           DetailSender& sender, SpanSink& sink, Counters& counters);
+
+  void add_step(Scope& step);
+  // `pauses` are the recent times in which the sources were off.
+  void advance(const Progress& progress, Detail detail, const std::vector<Interval>& pauses);
+
+  uint64_t summaries_over_budget() const { return summaries_over_budget_; }
+
+ private:
+  // Each returns true if the work is done with.
+  bool advance(Work& work);
+  bool retire(Work& work, Work::Closure closure);
+
+  void select(Work& work, bool more_to_come);
+  bool is_urgent(const Work& work) const;
+  bool admit(Work& work);
+  TraceBudget& budget_of(const Scope& scope);
+  void send_summaries(Work& work, std::string_view partial);
+  void send_summary(Work& work, Account& account, std::string_view kind, std::string_view partial,
+                    uint32_t& sent_before);
+  void send_own_span(Work& work);
+  void fit_in_memory();
+
+  const Settings& settings_;
+  Ring& ring_;
+  Devices& devices_;
+  Windows& windows_;
+  DetailSender& sender_;
+  SpanSink& sink_;
+  Counters& counters_;
+
+  RateBudget spans_;
+  RateBudget steps_;
+  TraceBudgets traces_;
+  Slowness slowness_;
+  Shares shares_;
+  uint64_t summaries_over_budget_ = 0;
+
+  // For the length of one call to `advance`.
+  Progress progress_{};
+  bool unlimited_ = false;
+  Time quiet_since_ = kLongAgo;
+  const std::vector<Interval>* pauses_ = nullptr;
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,25 @@
+// Where selected records go to become spans.
+#pragma once
+
+#include "core/model.h"
+#include "core/summarise/summary.h"
+
+namespace otel_gpu {
+
+class SpanSink {
+ public:
+  // With kMeasure, each only returns the span's size as OTLP. The last three return it always.
+  enum Action : uint8_t { kMeasure, kSend };
+
+  virtual size_t activity(Action, const Linked&, const Scope&) = 0;
+  virtual size_t launch(Action, Launch&) = 0;
+  virtual size_t range(Action, const Range&) = 0;
+  virtual size_t scope(Action, const Scope& step_or_window, Interval) = 0;
+  virtual size_t summary(Action, const Summary&) = 0;
+  virtual size_t share(Action, const Share&) = 0;
+
+ protected:
+  ~SpanSink() = default;
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,54 @@
+// Judges whether a span or step took unusually long for its name.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "core/base/time.h"
+
+namespace otel_gpu {
+
+class Slowness {
+ public:
+  bool is_slow(uint64_t name_hash, Time duration) const {
+    const auto found = histories_.find(name_hash);
+    return found != histories_.end() && duration > found->second.threshold;
+  }
+
+  void record(uint64_t name_hash, Time duration) {
+    if (histories_.size() >= kMostNames && !histories_.count(name_hash)) make_room();
+    History& history = histories_[name_hash];
+    history.recent[history.count++ % kRemembered] = duration;
+    const size_t known = std::min(history.count, kRemembered);
+    if (known < kLeastKnown) return;
+    auto sorted = history.recent;
+    std::sort(sorted.begin(), sorted.begin() + known);
+    const Time lower = sorted[known / 4], upper = sorted[(known - 1) * 3 / 4];
+    // The second term spares the reserve from names whose durations vary widely as a rule.
+    history.threshold = std::max(2 * sorted[known / 2], upper + 3 * (upper - lower));
+  }
+
+ private:
+  static constexpr size_t kRemembered = 64;
+  static constexpr size_t kLeastKnown = 5;
+  static constexpr size_t kMostNames = 512;
+
+  struct History {
+    std::array<Time, kRemembered> recent{};
+    size_t count = 0;
+    Time threshold = kNever;
+  };
+
+  // Names that hold an id are seen once each, and must not push out those that recur.
+  void make_room() {
+    for (auto entry = histories_.begin(); entry != histories_.end();) {
+      entry = entry->second.count < kLeastKnown ? histories_.erase(entry) : std::next(entry);
+    }
+    while (histories_.size() > kMostNames / 4 * 3) histories_.erase(histories_.begin());
+  }
+
+  std::unordered_map<uint64_t, History> histories_;
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,60 @@
+#include "core/select/work.h"
+
+#include <algorithm>
+
+namespace otel_gpu {
+namespace {
+
+// Nothing says how many activities a graph has, so one that nothing follows is given this long.
+constexpr Time kGraphSilence = kSecond;
+constexpr size_t kMostGraphStreams = 32;
+
+void cover(Interval& extent, Time start, Time end) {
+  extent = {std::min(extent.start, start), std::max(extent.end, end)};
+}
+
+}  // namespace
+
+void Work::note_launch(const Launch& launch) {
+  if (launch.call.kind != OTEL_GPU_SYNC) last_launch_ = std::max(last_launch_, launch.call.end);
+  cover(extent, launch.call.start, launch.call.end);
+}
+
+void Work::note_activity(const Linked& linked) {
+  const Activity& activity = linked.activity;
+  cover(extent, activity.start, activity.end);
+  if (root) cover(root->extent, activity.start, activity.end);
+  if (!linked.launch || !(linked.launch->call.flags & OTEL_GPU_CALL_GRAPH)) return;
+  const uint64_t key = Devices::stream_key(activity);
+  for (GraphStream& stream : graph_streams_) {
+    if (stream.key != key) continue;
+    stream.last_start = std::max(stream.last_start, activity.start);
+    return;
+  }
+  if (graph_streams_.size() < kMostGraphStreams) graph_streams_.push_back({key, activity.start});
+}
+
+Work::Closure Work::settled(const Progress& progress, const Devices& devices,
+                            Time quiet_since) const {
+  const bool flushing = progress.urgency != Progress::kRoutine;
+  if (!flushing && progress.horizon <= extent.end) return kOpen;
+  if (last_launch_ != kLongAgo && quiet_since >= last_launch_) return kComplete;
+  if (scope->unanswered_launches && last_launch_ != kLongAgo) {
+    const Time since = std::max(extent.end, scope->ended() ? scope->end : kLongAgo);
+    const bool given_up =
+        progress.urgency == Progress::kFinal || progress.now > since + kScopeTimeout;
+    return given_up ? kTimedOut : kOpen;
+  }
+  const bool streams_moved_on =
+      std::all_of(graph_streams_.begin(), graph_streams_.end(), [&](const GraphStream& stream) {
+        return devices.latest_start(stream.key) > stream.last_start;
+      });
+  return flushing || streams_moved_on || progress.horizon > extent.end + kGraphSilence ? kComplete
+                                                                                       : kOpen;
+}
+
+Time Work::duration(Time now) const {
+  return std::max(scope->ended() ? scope->end : now, extent.end) - scope->start;
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,59 @@
+// One scope's place in the ring, and the rule for when all of its work has come.
+#pragma once
+
+#include <vector>
+
+#include "core/select/detail.h"
+#include "core/summarise/devices.h"
+
+namespace otel_gpu {
+
+// How long a scope waits for work that it launched and that has not shown.
+constexpr Time kScopeTimeout = 10 * kSecond;
+
+struct Work {
+  enum Closure : uint8_t { kOpen, kComplete, kTimedOut };
+  enum Admission : uint8_t { kUndecided, kAdmitted, kRefused };
+
+  Work(Scope& of, Time now, uint64_t lost) : scope(&of), period_start(now), lost_before(lost) {}
+
+  void note_launch(const Launch& launch);
+  void note_activity(const Linked& linked);
+  // Whether the work launched so far has all come. `quiet_since` is the start of the latest
+  // whole-device sync that the horizon has passed.
+  Closure settled(const Progress& progress, const Devices& devices, Time quiet_since) const;
+  // From the scope's start to its end, or to that of its last activity if that is later.
+  Time duration(Time now) const;
+  size_t bytes() const {
+    return sizeof *this + arrivals.bytes() + held.bytes() + own.bytes() + total.bytes();
+  }
+
+  Ref<Scope> scope;
+  Work* root = nullptr;  // null in a root's own
+  size_t open_descendants = 0;
+
+  Arrivals arrivals;
+  Held held;
+  Time waiting_since = kNever;  // of the above
+  Account own;
+  Account total;
+  Time period_start;
+  uint64_t lost_before;
+
+  Admission admission = kUndecided;  // a step's, against the rate of steps
+  bool is_new_step = false;          // rather than one whose work came after it had closed
+  bool has_collectives = false;
+  bool timed_out_beneath = false;
+  Interval extent{kNever, kLongAgo};  // of all work, its descendants' included
+
+ private:
+  struct GraphStream {
+    uint64_t key;
+    Time last_start;
+  };
+
+  Time last_launch_ = kLongAgo;
+  std::vector<GraphStream> graph_streams_;
+};
+
+}  // namespace otel_gpu

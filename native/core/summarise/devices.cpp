@@ -1,0 +1,82 @@
+#include "core/summarise/devices.h"
+
+namespace otel_gpu {
+namespace {
+
+constexpr size_t kMostStreams = 4096;
+
+}  // namespace
+
+size_t Devices::slot_of(uint8_t source, uint32_t index) {
+  const auto is_it = [&](size_t slot) {
+    return devices_[slot].info.index == index && devices_[slot].info.source == source;
+  };
+  if (last_slot_ < devices_.size() && is_it(last_slot_)) return last_slot_;
+  for (size_t slot = 0; slot < devices_.size(); ++slot) {
+    if (is_it(slot)) return last_slot_ = slot;
+  }
+  if (devices_.size() < kMostSlots) {
+    const bool shared = devices_.size() == kMostSlots - 1;
+    devices_.emplace_back().info = {source, shared ? kUnknownIndex : index, "", ""};
+  }
+  return devices_.size() - 1;
+}
+
+void Devices::describe(DeviceInfo&& info) {
+  DeviceInfo& known = devices_[slot_of(info.source, info.index)].info;
+  if (known.index == info.index) known = std::move(info);
+}
+
+size_t Devices::add(const Linked& linked, const Scope& scope) {
+  const Activity& activity = linked.activity;
+  const size_t slot = slot_of(activity.source,
+                              activity.has & OTEL_GPU_HAS_DEVICE ? activity.device : kUnknownIndex);
+  Device& device = devices_[slot];
+  working_slots_ |= uint64_t{1} << slot;
+  device.arrived.push_back({activity.start, activity.end});
+  if (activity.kind == OTEL_GPU_KERNEL) {
+    device.kernel_duration.add(activity.duration(), activity.end, scope);
+    if (activity.name) kernels_.add(activity.name.get(), activity.duration());
+  } else if (activity.kind == OTEL_GPU_MEMCPY && activity.has & OTEL_GPU_HAS_BYTES) {
+    device.copy_bytes[activity.direction] += activity.bytes;
+  }
+  if (linked.launch) {
+    const Time delay = std::max<Time>(0, activity.start - linked.launch->call.start);
+    device.queue_delay.add(delay, activity.start, scope);
+  }
+  if (latest_starts_.size() >= kMostStreams) latest_starts_ = {};
+  Time& latest = latest_starts_[stream_key(activity)];
+  latest = std::max(latest, activity.start);
+  return slot;
+}
+
+void Devices::settle() {
+  for (Device& device : devices_) {
+    if (device.arrived.empty()) continue;
+    sort_by_start(device.arrived);
+    device.busy_time += device.busy.add(device.arrived);
+    device.arrived = {};
+    device.busy.shrink_to(interval_bytes_ / working());
+  }
+}
+
+Time Devices::busy_within(uint64_t slots, Interval within) const {
+  if (slots && !(slots & (slots - 1))) return devices_[__builtin_ctzll(slots)].busy.covered(within);
+  IntervalSet any;
+  for (size_t slot = 0; slot < devices_.size(); ++slot) {
+    if (slots >> slot & 1) any.add(devices_[slot].busy, within);
+  }
+  return any.covered(within);
+}
+
+uint64_t Devices::stream_key(const Activity& activity) {
+  const uint64_t stream = activity.has & OTEL_GPU_HAS_STREAM ? activity.stream : ~activity.queue;
+  return scramble(stream ^ uint64_t{activity.device} << 48 ^ uint64_t{activity.source} << 40) | 1;
+}
+
+Time Devices::latest_start(uint64_t stream_key) const {
+  const Time* latest = latest_starts_.find(stream_key);
+  return latest ? *latest : kLongAgo;
+}
+
+}  // namespace otel_gpu

@@ -1,0 +1,80 @@
+// What each device has been doing, from all activity, sampled or not.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/summarise/tally.h"
+
+namespace otel_gpu {
+
+struct Histogram {
+  // Bucket k holds durations up to 2^k microseconds, and the last one all that are longer.
+  static constexpr size_t kBuckets = 25;
+
+  struct Exemplar {
+    SpanContext span;
+    Time value;
+    Time time;
+  };
+
+  void add(Time value, Time time, const Scope& scope) {
+    const uint64_t above = value > 0 ? (value - 1) / kMicrosecond : 0;
+    const size_t bucket = std::min<size_t>(above ? 64 - __builtin_clzll(above) : 0, kBuckets - 1);
+    ++counts[bucket];
+    sum += value;
+    if (scope.sampled) exemplars[bucket] = {scope.ids, value, time};
+  }
+
+  std::array<uint64_t, kBuckets> counts{};
+  std::array<Exemplar, kBuckets> exemplars{};
+  double sum = 0;
+};
+
+struct Device {
+  DeviceInfo info;
+  Time busy_time = 0;
+  std::array<uint64_t, OTEL_GPU_H2H + 1> copy_bytes{};  // by direction
+  Histogram kernel_duration;
+  Histogram queue_delay;
+  IntervalSet busy;
+  std::vector<Interval> arrived;
+};
+
+class Devices {
+ public:
+  // Any further devices share the last slot, which then names none.
+  static constexpr size_t kMostSlots = 64;
+  static constexpr uint32_t kUnknownIndex = UINT32_MAX;
+
+  explicit Devices(size_t interval_bytes) : interval_bytes_(interval_bytes) {}
+
+  void describe(DeviceInfo&& info);
+  // Returns the slot of the activity's device.
+  size_t add(const Linked& linked, const Scope& scope);
+  // Brings busy times up to date with what was added.
+  void settle();
+
+  // How long at least one of these devices was busy, with anything from this process.
+  Time busy_within(uint64_t slots, Interval within) const;
+  // The start of the latest activity on a stream, which shows that all before it there is done.
+  static uint64_t stream_key(const Activity& activity);
+  Time latest_start(uint64_t stream_key) const;
+
+  size_t working() const { return __builtin_popcountll(working_slots_); }
+  const std::vector<Device>& all() const { return devices_; }
+  const KernelTotals& kernels() const { return kernels_; }
+
+ private:
+  size_t slot_of(uint8_t source, uint32_t index);
+
+  const size_t interval_bytes_;
+  std::vector<Device> devices_;
+  size_t last_slot_ = 0;
+  uint64_t working_slots_ = 0;
+  FlatMap<Time> latest_starts_;
+  KernelTotals kernels_;
+};
+
+}  // namespace otel_gpu

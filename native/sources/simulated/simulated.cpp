@@ -1,0 +1,137 @@
+// A device that exists only in its records, for the demo and for users' own tests.
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "core/base/time.h"
+#include "core/engine_api.h"
+#include "otel_gpu_source.h"
+#include "sources/common/guarded.h"
+
+namespace otel_gpu::sources {
+namespace {
+
+constexpr Time kQueueDelay = 5 * kMicrosecond;
+
+// Each stream runs its work in order, starting when it is free.
+struct Simulation {
+  explicit Simulation(const otel_gpu_host* given) : host(given) {}
+
+  const otel_gpu_host* const host;
+  const pid_t process = getpid();
+  std::atomic<bool> paused{false};
+  std::mutex mutex;
+  uint64_t last_correlation = 0;
+  std::map<std::pair<uint32_t, uint64_t>, Time> free_at;
+};
+
+// Never freed, as a thread may be launching while another stops the source.
+std::atomic<Simulation*> running{nullptr};
+
+otel_gpu_call begin_call(const char* name, uint8_t kind) {
+  otel_gpu_call call{};
+  call.start_ns = monotonic_now();
+  call.name = name;
+  call.api = "simulated";
+  call.thread = syscall(SYS_gettid);
+  call.kind = kind;
+  return call;
+}
+
+void launch(Simulation& simulation, otel_gpu_activity activity, Time duration) {
+  constexpr const char* kCalls[] = {"simulatedLaunchKernel", "simulatedMemcpy", "simulatedMemset"};
+  const otel_gpu_host* host = simulation.host;
+  // Under the lock throughout, so that a watermark cannot pass a call that is not yet added.
+  const std::lock_guard lock(simulation.mutex);
+  otel_gpu_call call = begin_call(kCalls[activity.kind], OTEL_GPU_LAUNCH);
+  const auto [stream, is_new] = simulation.free_at.try_emplace({activity.device, activity.stream});
+  if (is_new) {
+    const std::string uuid = "simulated-" + std::to_string(activity.device);
+    host->add_device(host, activity.device, uuid.c_str(), "Simulated GPU");
+  }
+  activity.start_ns = std::max<Time>(stream->second, call.start_ns + kQueueDelay);
+  stream->second = activity.end_ns = activity.start_ns + duration;
+  call.correlation = activity.correlation = ++simulation.last_correlation;
+  call.end_ns = monotonic_now();
+  host->add_calls(host, &call, 1);
+  host->add_activities(host, &activity, 1);
+}
+
+void synchronize(Simulation& simulation) {
+  otel_gpu_call call = begin_call("simulatedSynchronize", OTEL_GPU_SYNC);
+  call.flags = OTEL_GPU_CALL_WHOLE_DEVICE;
+  std::unique_lock lock(simulation.mutex);
+  Time idle_at = 0;
+  for (const auto& [stream, time] : simulation.free_at) idle_at = std::max(idle_at, time);
+  lock.unlock();
+  const timespec until{idle_at / kSecond, idle_at % kSecond};
+  while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, nullptr) == EINTR) {
+  }
+  lock.lock();
+  call.correlation = ++simulation.last_correlation;
+  call.end_ns = monotonic_now();
+  simulation.host->add_calls(simulation.host, &call, 1);
+}
+
+template <typename Action>
+int if_running(Action action) {
+  Simulation* simulation = running;
+  if (!simulation || simulation->process != getpid()) return 0;
+  if (!simulation->paused) guarded(simulation->host, [&] { action(*simulation); });
+  return 1;
+}
+
+uint32_t probe(const otel_gpu_host* host) {
+  host->describe(host, "traces", "what otel_gpu.testing makes up; no hardware");
+  return OTEL_GPU_SOURCE_READY;
+}
+
+uint32_t start(const otel_gpu_host* host) {
+  running = new Simulation(host);
+  return probe(host);
+}
+
+void poll() {
+  Simulation& simulation = *running;
+  const std::lock_guard lock(simulation.mutex);
+  simulation.host->set_watermark(simulation.host, monotonic_now());
+}
+
+}  // namespace
+}  // namespace otel_gpu::sources
+
+using namespace otel_gpu::sources;
+
+extern "C" const otel_gpu_source* otel_gpu_source_simulated() {
+  static const otel_gpu_source source{OTEL_GPU_SOURCE_VERSION,
+                                      probe,
+                                      start,
+                                      poll,
+                                      [](int paused) { running.load()->paused = paused; },
+                                      [] { running = nullptr; }};
+  return &source;
+}
+
+int otel_gpu_simulate(const char* name, int kind, uint64_t duration_ns, uint32_t device,
+                      uint64_t stream, uint64_t bytes) {
+  otel_gpu_activity activity{};
+  activity.name = name;
+  activity.kind = kind;
+  activity.device = device;
+  activity.stream = stream;
+  activity.has = OTEL_GPU_HAS_DEVICE | OTEL_GPU_HAS_STREAM;
+  if (kind == OTEL_GPU_MEMCPY) {
+    activity.bytes = bytes;
+    activity.direction = OTEL_GPU_H2D;
+    activity.has |= OTEL_GPU_HAS_BYTES;
+  }
+  return if_running([&](Simulation& simulation) { launch(simulation, activity, duration_ns); });
+}
+
+int otel_gpu_simulate_sync() { return if_running(synchronize); }
