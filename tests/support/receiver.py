@@ -1,6 +1,7 @@
 """Loopback OTLP receivers that decode with the official protobuf classes."""
 
 import gzip
+import ssl
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -75,9 +76,13 @@ def decode(bodies):
 
 
 class Receiver:
-    def __init__(self):
+    """With `tls`, a trustme.CA, it demands a client certificate from that authority."""
+
+    def __init__(self, tls):
+        self.scheme = "https" if tls else "http"
         self.bodies = []
         self.headers = []
+        self.other_bodies = {}
 
     def spans(self, *activities):
         """All that arrived, or those with one of these values of gpu.activity."""
@@ -85,7 +90,7 @@ class Receiver:
 
     def environment(self):
         return {
-            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self.port}",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"{self.scheme}://127.0.0.1:{self.port}",
             "OTEL_EXPORTER_OTLP_PROTOCOL": self.protocol,
         }
 
@@ -101,12 +106,17 @@ class HttpReceiver(Receiver):
 
     protocol = "http/protobuf"
 
-    def __init__(self, answer=lambda body: None, port=0):
-        super().__init__()
-        self.other_bodies = {}
+    def __init__(self, answer=lambda body: None, port=0, tls=None):
+        super().__init__(tls)
         self.answer = answer
         self.server = ThreadingHTTPServer(("127.0.0.1", port), _Handler)
         self.server.receiver = self
+        if tls:
+            secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            secure.verify_mode = ssl.CERT_REQUIRED
+            tls.configure_trust(secure)
+            tls.issue_cert("127.0.0.1").configure_cert(secure)
+            self.server.socket = secure.wrap_socket(self.server.socket, server_side=True)
         self.port = self.server.server_port
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -146,10 +156,10 @@ class GrpcReceiver(Receiver):
 
     protocol = "grpc"
 
-    def __init__(self, answer=lambda body, context: None):
+    def __init__(self, answer=lambda body, context: None, port=0, tls=None):
         import grpc
 
-        super().__init__()
+        super().__init__(tls)
 
         def export(body, context):
             reply = answer(body, context)
@@ -157,12 +167,26 @@ class GrpcReceiver(Receiver):
             self.headers.append(dict(context.invocation_metadata()))
             return reply or b""
 
-        service = grpc.method_handlers_generic_handler(
-            "opentelemetry.proto.collector.trace.v1.TraceService",
-            {"Export": grpc.unary_unary_rpc_method_handler(export)},
-        )
-        self.server = grpc.server(ThreadPoolExecutor(2), handlers=[service])
-        self.port = self.server.add_insecure_port("127.0.0.1:0")
+        def export_metrics(body, context):
+            self.other_bodies.setdefault("/v1/metrics", []).append(body)
+            return b""
+
+        methods = {"trace.v1.TraceService": export, "metrics.v1.MetricsService": export_metrics}
+        services = [
+            grpc.method_handlers_generic_handler(
+                f"opentelemetry.proto.collector.{name}",
+                {"Export": grpc.unary_unary_rpc_method_handler(method)},
+            )
+            for name, method in methods.items()
+        ]
+        self.server = grpc.server(ThreadPoolExecutor(4), handlers=services)
+        if tls:
+            leaf = tls.issue_cert("127.0.0.1")
+            pair = (leaf.private_key_pem.bytes(), leaf.cert_chain_pems[0].bytes())
+            credentials = grpc.ssl_server_credentials([pair], tls.cert_pem.bytes(), True)
+            self.port = self.server.add_secure_port(f"127.0.0.1:{port}", credentials)
+        else:
+            self.port = self.server.add_insecure_port(f"127.0.0.1:{port}")
         self.server.start()
 
     def close(self):

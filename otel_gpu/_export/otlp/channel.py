@@ -1,0 +1,50 @@
+"""What HTTP and gRPC have in common: one attempt at one request, and how it went."""
+
+import enum
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+Signal = Literal["traces", "metrics"]
+
+
+class Outcome(enum.Enum):
+    ACCEPTED = enum.auto()
+    TRY_LATER = enum.auto()
+    TOO_LARGE = enum.auto()
+    REFUSED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Reply:
+    outcome: Outcome
+    # May quote a header: it goes through `without_secrets` before anyone sees it.
+    reason: str = ""
+    body: bytes = b""
+    wait_seconds: float = 0
+
+
+class Channel(Protocol):
+    endpoint: str
+    timeout: float
+    secrets: list[str]
+
+    def post(self, request: bytes) -> Reply: ...
+
+    def close(self) -> None: ...
+
+
+def secrets_in(headers: Iterable[tuple[str, object]]) -> list[str]:
+    """Header values, word by word, since a receiver may quote a token without its scheme."""
+    ordinary = ("accept", "connection", "content-", "user-agent")
+    values = [str(value) for name, value in headers if not name.lower().startswith(ordinary)]
+    return [word for value in values for word in value.split()]
+
+
+def without_secrets(text: str, secrets: list[str]) -> str:
+    """One short line, fit for a log."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    printable = "".join(letter if letter.isprintable() else " " for letter in text[:300])
+    return " ".join(printable.split())
