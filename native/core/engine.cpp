@@ -55,7 +55,7 @@ void Engine::start() {
 void Engine::poll_loop() {
   Inbox::be_patient_on_this_thread();
   for (Request request; !request.final;) {
-    poller_.wait(kPollInterval);
+    intake.poller.wait(kPollInterval);
     std::unique_lock lock(mutex_);
     request = requested_;
     lock.unlock();
@@ -100,7 +100,7 @@ bool Engine::request(Progress::Urgency urgency, Time timeout) {
   std::unique_lock lock(mutex_);
   const uint64_t number = ++requested_.number;
   const bool final = requested_.final |= urgency == Progress::kFinal;
-  poller_.notify();
+  intake.poller.notify();
   return finished_.wait_for(lock, std::chrono::nanoseconds(timeout),
                             [&] { return worked_.final || (!final && worked_.number >= number); });
 }

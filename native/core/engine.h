@@ -44,7 +44,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void work_loop();
 
   std::atomic<Detail> detail_;
-  Wakeup poller_;
 
   std::mutex mutex_;  // for what follows, and never held for long
   std::condition_variable finished_;

@@ -168,6 +168,9 @@ struct otel_gpu_host {
    * it is 0 if nothing was recorded, and closing 0 does nothing. */
   uint64_t (*open_range)(const otel_gpu_host*, const otel_gpu_range*);
   void (*close_range)(const otel_gpu_host*, uint64_t id, const otel_gpu_attribute*, size_t count);
+
+  /* Brings the next `poll` forward, for a source whose buffers would not last until then. */
+  void (*poll_soon)(const otel_gpu_host*);
 };
 
 enum otel_gpu_source_state {

@@ -42,6 +42,7 @@ struct Intake {
   std::map<std::string, std::string> options;  // set before any source is added
   Counters counters;
   Wakeup worker;
+  Wakeup poller;
   Warnings warnings;
   Inbox inbox{settings, counters, worker};
   ThreadLogs logs{settings, counters, worker};

@@ -81,6 +81,7 @@ SourceHost::SourceHost(Intake& intake, uint8_t index)
       if (id && ThreadLogs::active() == &in.logs) in.logs.close_range(id, attributes, count);
     });
   };
+  poll_soon = [](Host host) { with(host, [](SourceHost&, Intake& in) { in.poller.notify(); }); };
 }
 
 std::string SourceHost::description() {
