@@ -1,9 +1,6 @@
 #include "sources/cuda/buffer_pool.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
-#include <memory>
 #include <utility>
 
 namespace otel_gpu::sources::cuda {
@@ -11,13 +8,18 @@ namespace {
 
 constexpr size_t kSmallest = 32 << 10;
 constexpr size_t kLargest = 512 << 10;
+constexpr size_t kAFewRecords = 1024;  // bytes
 
 // A kernel that never ends keeps its buffer for ever. Past this, we stop waiting for it.
 constexpr uint64_t kPatienceNs = 30'000'000'000;
 
-// A record begins with its kind, which is never 0. CUPTI may be writing it on another thread.
+// CUPTI may be writing on another thread, and may fill in a record later than those after it.
 __attribute__((no_sanitize("thread"))) bool is_empty(const uint8_t* data) {
-  return __atomic_load_n(reinterpret_cast<const uint32_t*>(data), __ATOMIC_RELAXED) == 0;
+  const auto* words = reinterpret_cast<const uint64_t*>(data);
+  for (size_t index = 0; index < kAFewRecords / sizeof *words; ++index) {
+    if (__atomic_load_n(words + index, __ATOMIC_RELAXED)) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -28,31 +30,40 @@ void BufferPool::set_limit(size_t bytes, bool may_decline) {
   may_decline_ = may_decline;
 }
 
+size_t BufferPool::room() const { return limit_ - std::min(limit_, lent_bytes_); }
+
 // CUPTI keeps a buffer while any work in it is unfinished, which on a busy GPU means until it is
 // full. So buffers are small unless records come fast, and shrink again as the threads, which from
 // CUDA 13 have one each, use up the limit.
 size_t BufferPool::next_size() const {
-  const size_t room = limit_ - std::min(limit_, lent_bytes_);
-  const size_t wanted = std::min(std::max(filled_bytes_, filled_before_) / 4, room / 32);
+  const size_t wanted = std::min(std::max(filled_bytes_, filled_before_) / 4, room() / 32);
   size_t size = kSmallest;
   while (size < kLargest && 2 * size <= wanted) size *= 2;
-  return size;
+  // Not to and fro around a boundary, which would throw the spares away.
+  return size > kSmallest && size_ == 2 * size ? size_ : size;
 }
 
 BufferPool::Buffer BufferPool::lend() {
   const std::lock_guard lock(lock_);
   const size_t size = next_size();
-  const bool allowed = lent_bytes_ + size <= limit_ || !may_decline_;
-  std::unique_ptr<uint8_t[]> data(allowed ? new (std::nothrow) uint8_t[size] : nullptr);
+  if (std::exchange(size_, size) != size) spares_.clear();
+  Memory memory;
+  if (!spares_.empty()) {
+    memory = std::move(spares_.back());
+    spares_.pop_back();
+  } else if (size <= room() || !may_decline_) {
+    memory.reset(static_cast<uint8_t*>(std::calloc(size, 1)));
+  }
+  uint8_t* const data = memory.get();
   if (!data) {
     declined_ = true;
     return {};
   }
-  // CUPTI zeroes the rest. Telling it not to would break the next profiler in this process.
-  std::memset(data.get(), 0, sizeof(uint32_t));
-  loans_[data.get()] = {size, mark_};
+  loans_[data] = {std::move(memory), size, flushed_at_};
   lent_bytes_ += size;
-  return {data.release(), size};
+  const bool running_low = lent_bytes_ >= low_at_;
+  if (running_low) low_at_ = SIZE_MAX;
+  return {data, size, running_low};
 }
 
 bool BufferPool::is_lent(uint8_t* data) const {
@@ -61,27 +72,34 @@ bool BufferPool::is_lent(uint8_t* data) const {
 }
 
 void BufferPool::take_back(uint8_t* data, size_t bytes_used) {
-  const std::unique_ptr<uint8_t[]> freed_after_unlocking(data);
+  Memory freed_after_unlocking;
   const std::lock_guard lock(lock_);
-  lent_bytes_ -= loans_[data].size;
+  auto loan = loans_.extract(data);
+  const size_t size = loan.mapped().size;
+  lent_bytes_ -= size;
   filled_bytes_ += bytes_used;
-  loans_.erase(data);
+  freed_after_unlocking = std::move(loan.mapped().memory);
+  if (size != size_ || (spares_.size() + 1) * size > room()) return;
+  // CUPTI zeroes it again. Telling it not to would break the next profiler in this process.
+  std::fill_n(data, kAFewRecords, 0);
+  spares_.push_back(std::move(freed_after_unlocking));
 }
 
-void BufferPool::mark(uint64_t now) {
+void BufferPool::before_flush(uint64_t now) {
   const std::lock_guard lock(lock_);
-  mark_ = now;
+  flushed_at_ = now;
   filled_before_ = std::exchange(filled_bytes_, 0);
   for (auto& [data, loan] : loans_) {
     if (is_empty(data)) loan.since = now;  // an idle thread's
   }
 }
 
-uint64_t BufferPool::delivered_until() const {
+uint64_t BufferPool::after_flush() {
   const std::lock_guard lock(lock_);
-  uint64_t until = mark_;
+  low_at_ = lent_bytes_ + room() / 4;
+  uint64_t until = flushed_at_;
   for (const auto& [data, loan] : loans_) {
-    if (loan.since + kPatienceNs > mark_) until = std::min(until, loan.since);
+    if (loan.since + kPatienceNs > flushed_at_) until = std::min(until, loan.since);
   }
   return until;
 }

@@ -3,8 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 namespace otel_gpu::sources::cuda {
 
@@ -14,6 +17,7 @@ class BufferPool {
   struct Buffer {
     uint8_t* data = nullptr;
     size_t size = 0;
+    bool running_low = false;  // said once between flushes: the next should come early
   };
 
   void set_limit(size_t bytes, bool may_decline);
@@ -25,29 +29,39 @@ class BufferPool {
   void take_back(uint8_t* data, size_t bytes_used);
 
   // Before each flush: records in buffers lent from here on will not end before `now`.
-  void mark(uint64_t now);
-  // After it: the time before which no buffer still lent can hold a finished call.
-  uint64_t delivered_until() const;
+  void before_flush(uint64_t now);
+  // Returns the time before which no buffer still lent can hold a finished call.
+  uint64_t after_flush();
 
   double share_in_use() const;
   // Whether a request was declined since the last time this was asked.
   bool take_declined();
 
  private:
+  struct Free {
+    void operator()(uint8_t* data) const { std::free(data); }
+  };
+  using Memory = std::unique_ptr<uint8_t, Free>;
   struct Loan {
+    Memory memory;
     size_t size;
     uint64_t since;
   };
 
+  size_t room() const;
   size_t next_size() const;
 
   mutable std::mutex lock_;
   std::unordered_map<uint8_t*, Loan> loans_;
+  // Used again, since fresh memory would cost the launching thread a page fault each 16 kernels.
+  std::vector<Memory> spares_;
+  size_t size_ = 0;  // of the latest loan, and of each spare
   size_t limit_ = 0;
   size_t lent_bytes_ = 0;
-  size_t filled_bytes_ = 0;  // since the mark
+  size_t low_at_ = SIZE_MAX;  // of lent_bytes_
+  size_t filled_bytes_ = 0;   // since the latest flush began
   size_t filled_before_ = 0;
-  uint64_t mark_ = 0;
+  uint64_t flushed_at_ = 0;
   bool may_decline_ = false;
   bool declined_ = false;
 };

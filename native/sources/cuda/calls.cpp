@@ -72,11 +72,13 @@ CallTable::CallTable(const Cupti& cupti, bool driver)
     : unnamed_{driver ? "unknown driver call" : "unknown runtime call", OTEL_GPU_MAY_LAUNCH},
       types_{unnamed_} {
   constexpr uint32_t kMostCalls = 4096;
+  constexpr uint32_t kLongestGap = 32;  // no release has one yet
   const auto domain = driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API;
-  const char* name = nullptr;
-  // Ids run from 1 without a gap.
-  while (size() < kMostCalls && cupti.callback_name(domain, size(), &name) == CUPTI_SUCCESS) {
-    types_.push_back(name ? classify(name) : unnamed_);
+  for (uint32_t id = 1; id < kMostCalls && id < size() + kLongestGap; ++id) {
+    const char* name = nullptr;
+    if (cupti.callback_name(domain, id, &name) != CUPTI_SUCCESS || !name) continue;
+    types_.resize(id, unnamed_);
+    types_.push_back(classify(name));
   }
 }
 

@@ -1,6 +1,5 @@
 #include "sources/cuda/collector.h"
 
-#include <chrono>
 #include <thread>
 
 #include "sources/common/guarded.h"
@@ -39,7 +38,7 @@ std::optional<Problem> Collector::claim(const Settings& settings) {
   whole_graphs_ = settings.whole_graphs;
   const CUptiResult subscribed = cupti_.subscribe(&subscriber_, on_state, nullptr);
   if (subscribed == CUPTI_SUCCESS) {
-    cupti_.enable_domain(1, subscriber_, CUPTI_CB_DOMAIN_STATE);  // the oldest releases lack it
+    if (cupti_.reports_its_state()) cupti_.enable_domain(1, subscriber_, CUPTI_CB_DOMAIN_STATE);
   } else {
     subscriber_ = nullptr;
     const bool taken = subscribed == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
@@ -50,7 +49,8 @@ std::optional<Problem> Collector::claim(const Settings& settings) {
 
   timeline_.identify();
   pool_.set_limit(settings.host->memory_share / 8 * 7, cupti_.accepts_no_buffer());
-  pool_.mark(timeline_.now());
+  pool_.before_flush(timeline_.now());
+  pool_.after_flush();
   cupti_.get_thread_id_type(&found_thread_id_type_);
   CUptiResult result = cupti_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   if (result == CUPTI_SUCCESS) result = cupti_.register_callbacks(on_request, on_complete);
@@ -100,17 +100,21 @@ void Collector::collect() {
                "Another profiler has taken over CUPTI, so CUDA work may be missing from here on. "
                "Call otel_gpu.pause() before that profiler starts and otel_gpu.resume() after it.");
   }
-  pool_.mark(timeline_.now());
+  pool_.before_flush(timeline_.now());
   // Not forced: that would hand over running kernels without their times, never to be seen again.
   cupti_.flush(0);
   count_dropped();
-  host->set_watermark(host, pool_.delivered_until());
+  host->set_watermark(host, pool_.after_flush());
   keep_within_limit();
 }
 
 void Collector::release() {
-  wait_for_queued_work();
+  // NVIDIA does not promise times for work that is unfinished when its kind goes off. So the first
+  // wait is for what is queued, and the second for what other threads queued during the first.
+  const auto deadline = std::chrono::steady_clock::now() + kWaitForQueuedWork;
+  wait_for_queued_work(deadline);
   disable();
+  wait_for_queued_work(deadline);
   forcing_ = true;
   cupti_.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   forcing_ = false;
@@ -121,12 +125,11 @@ void Collector::release() {
   host->set_watermark(host, timeline_.now());
 }
 
-void Collector::wait_for_queued_work() {
-  const auto deadline = std::chrono::steady_clock::now() + kWaitForQueuedWork;
+void Collector::wait_for_queued_work(std::chrono::steady_clock::time_point deadline) {
   timeline_.update();
   const uint64_t now = timeline_.now();
-  pool_.mark(now);
-  while (cupti_.flush(0) == CUPTI_SUCCESS && pool_.delivered_until() < now &&
+  pool_.before_flush(now);
+  while (cupti_.flush(0) == CUPTI_SUCCESS && pool_.after_flush() < now &&
          std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(2ms);
   }
@@ -160,7 +163,9 @@ void Collector::keep_within_limit() {
 void Collector::on_request(uint8_t** buffer, size_t* size, size_t* max_records) {
   Collector& self = *only_collector;
   BufferPool::Buffer lent;
-  if (self.process_ == getpid()) guarded(self.host_, [&] { lent = self.pool_.lend(); });
+  const otel_gpu_host* host = self.host_;
+  if (self.process_ == getpid()) guarded(host, [&] { lent = self.pool_.lend(); });
+  if (lent.running_low) host->poll_soon(host);
   *buffer = lent.data;
   *size = lent.size;
   *max_records = 0;

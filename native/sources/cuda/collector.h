@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <optional>
 
 #include "sources/cuda/buffer_pool.h"
@@ -40,7 +41,7 @@ class Collector {
   std::optional<Problem> enable();
   void disable();
   void let_go();
-  void wait_for_queued_work();
+  void wait_for_queued_work(std::chrono::steady_clock::time_point deadline);
   void count_dropped();
   void keep_within_limit();
 

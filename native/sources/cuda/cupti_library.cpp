@@ -49,7 +49,10 @@ int CuptiSearch::preferred_major() const {
 }
 
 Library CuptiSearch::open() const {
-  if (Library loaded = Library::already_loaded("libcupti")) return loaded;
+  // Wheels that bundle it add a hash to its name.
+  for (const char* prefix : {"libcupti.so", "libcupti-"}) {
+    if (Library loaded = Library::already_loaded(prefix)) return loaded;
+  }
   // A CUPTI works with drivers of its own major release and newer ones.
   for (const int major : {preferred_major(), driver_version_ < 13000 ? 12 : 13, 12}) {
     for (const Candidate& candidate : candidates_) {

@@ -39,6 +39,7 @@ struct Cupti {
 
   std::string release() const;
   Problem refusal(const char* attempt, CUptiResult) const;
+  bool reports_its_state() const { return version >= 20; }  // from 12.2
   // Declining a request for a buffer can crash CUPTI before 12.9.
   bool accepts_no_buffer() const { return version >= 27; }
 

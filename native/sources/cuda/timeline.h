@@ -4,6 +4,7 @@
 // registering a clock of our own would spoil its later sessions. So such a clock is measured.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <mutex>
 
@@ -20,7 +21,11 @@ class Timeline {
   struct Mapping {
     uint64_t operator()(uint64_t stamp) const {
       if (scale == 0) return stamp;
-      return time + static_cast<int64_t>(scale * static_cast<int64_t>(stamp - anchor));
+      // Some releases keep a device's records on Unix time after the clock for calls has changed.
+      constexpr uint64_t kYear2001 = 1'000'000'000'000'000'000;
+      if (stamp > kYear2001 && time > kYear2001 && anchor < kYear2001) return stamp;
+      const double elapsed = scale * static_cast<int64_t>(stamp - anchor);
+      return time + static_cast<int64_t>(std::clamp(elapsed, -1e18, 1e18));
     }
 
     uint64_t anchor = 0;  // a timestamp, and the time at which it was taken

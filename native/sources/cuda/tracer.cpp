@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 
+#include <chrono>
 #include <string_view>
 
 namespace otel_gpu::sources::cuda {
@@ -40,7 +41,8 @@ void Tracer::poll() {
 void Tracer::set_paused(bool paused) {
   look_at_driver();
   const std::lock_guard lock(lock_);
-  if (paused_ && !paused && saw_cuda_start()) settings_.needs_subscription = false;
+  // If CUPTI was ours to take before, a subscriber now is a profiler that has had its turn.
+  if (paused_ && !paused && (injected_ || ever_claimed_)) settings_.needs_subscription = false;
   paused_ = paused;
   if (paused) release();
   if (const std::optional<Problem> problem = collect_if_wanted()) problem->warn(host_);
@@ -56,13 +58,15 @@ void Tracer::stop() {
 void Tracer::on_injection() {
   injected_ = true;
   const std::lock_guard lock(lock_);
-  if (const std::optional<Problem> problem = collect_if_wanted()) problem->warn(host_);
+  if (const std::optional<Problem> problem = collect_if_wanted(true)) problem->warn(host_);
 }
 
 void Tracer::on_exit() {
   if (!belongs_to_this_process()) return;
-  const std::lock_guard waits_for_a_poll(lock_);
   exiting_ = true;
+  // Not for ever: a poll may be stuck in CUPTI, behind a device that has hung.
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::seconds(2);
+  const std::unique_lock waits_for_a_poll(lock_, deadline);
 }
 
 void Tracer::look_at_driver() {
@@ -81,17 +85,25 @@ void Tracer::look_at_driver() {
   }
 }
 
-std::optional<Problem> Tracer::collect_if_wanted() {
-  if (!wanted_ || paused_ || exiting_ || !saw_cuda_start()) return std::nullopt;
+std::optional<Problem> Tracer::collect_if_wanted(bool injecting) {
+  // During cuInit, CUPTI on any other thread would wait for the driver, and the driver for us.
+  if (!wanted_ || paused_ || exiting_ || !(injecting || driver_ready_)) return std::nullopt;
   if (collector_ && collector_->claimed()) return std::nullopt;
   wanted_ = false;  // stays so on a problem, and stops a nested injection meanwhile
   if (!collector_) {
     Cupti cupti;
     if (std::optional<Problem> problem = cupti.load(*search_)) return problem;
     collector_ = new Collector(cupti);
+    if (settings_.whole_graphs && !injecting) {
+      settings_.host->warn(
+          settings_.host,
+          "Tracing began after CUDA did, and CUPTI cannot record a graph whole "
+          "if it was instantiated before. Set OTEL_GPU_GRAPHS=nodes to see those.");
+    }
   }
   std::optional<Problem> problem = collector_->claim(settings_);
   wanted_ = collector_->claimed();
+  ever_claimed_ |= wanted_;
   return problem;
 }
 

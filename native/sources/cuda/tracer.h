@@ -33,7 +33,7 @@ class Tracer {
  private:
   // Asks the driver, so it must come before taking the lock.
   void look_at_driver();
-  std::optional<Problem> collect_if_wanted();
+  std::optional<Problem> collect_if_wanted(bool injecting = false);
   void release();
 
   const Driver driver_;
@@ -45,12 +45,13 @@ class Tracer {
   bool devices_named_ = false;
 
   // Recursive, in case CUPTI calls into the driver and the driver injects us.
-  std::recursive_mutex lock_;
+  std::recursive_timed_mutex lock_;
   std::optional<CuptiSearch> search_;
   Collector* collector_ = nullptr;
   Collector::Settings settings_;
   bool wanted_ = false;  // started, and not yet stopped or refused
   bool paused_ = false;
+  bool ever_claimed_ = false;
 };
 
 }  // namespace otel_gpu::sources::cuda
