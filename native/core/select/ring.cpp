@@ -76,6 +76,11 @@ void Ring::add(Linked&& linked, Scope& scope) {
   Work& work = receiving(scope);
   if (first_of_launch && !is_span_without_work(launch->call)) {
     scope.unanswered_launches -= awaits_work(launch->call);
+    // An "asynchronous" copy to pageable memory waits for its stream all the same.
+    if (linked.activity.direction == OTEL_GPU_D2H && linked.activity.end <= launch->call.end &&
+        !(launch->call.flags & OTEL_GPU_CALL_GRAPH)) {
+      launch->call.flags |= OTEL_GPU_CALL_BLOCKS;
+    }
     work.arrivals.add(launch->call);
     work.held.launches += detail_ == Detail::kAuto;
     fates_.change(launch->fate, Fate::kSummarised);
