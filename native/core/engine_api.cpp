@@ -183,10 +183,10 @@ void otel_gpu_span_ended(const char* event) {
 void otel_gpu_step_started(const otel_gpu_step* step, const char* name,
                            const otel_gpu_member* members, size_t count) {
   with_log([&](ThreadLogs& logs) {
-    std::string event(
-        bytes_of(StepStarted{read_span_context(step->ids), step->parent, count,
-                             step->bytes_per_trace, step->number, step->has_number != 0,
-                             step->parent_is_local != 0, step->sampled != 0, step->ambient != 0}));
+    std::string event(bytes_of(StepStarted{
+        read_span_context(step->ids), step->parent, count, step->bytes_per_trace, step->number,
+        step->has_number != 0, step->parent_is_local != 0, step->sampled != 0, step->ambient != 0,
+        step->summaries_alone != 0, step->rank, step->ranks}));
     std::for_each(members, members + count, [&](const otel_gpu_member& member) {
       event += bytes_of(Member{read_span_context(member.ids), member.weight, member.sampled != 0,
                                member.last != 0});
@@ -194,6 +194,15 @@ void otel_gpu_step_started(const otel_gpu_step* step, const char* name,
     logs.append(EventType::kStepStarted, event.append(name, strnlen(name, kLongestText + 4)),
                 step->time);
   });
+}
+
+void otel_gpu_lend(const char* borrowers) {
+  with_log([&](ThreadLogs& logs) { logs.append(EventType::kLoan, borrowers ? borrowers : ""); });
+}
+
+void otel_gpu_step_abandoned(const char* ids) {
+  const SpanContext step = read_span_context(as_bytes(ids));
+  with_log([&](ThreadLogs& logs) { logs.append(EventType::kStepAbandoned, bytes_of(step)); });
 }
 
 void otel_gpu_step_ended(const char* ids, int failed, int64_t time) {

@@ -31,10 +31,15 @@ struct Scope : Counted {
   enum Kind : uint8_t { kSpan, kStep, kWindow };
 
   bool ended() const { return end != kNever; }
+  // An ambient step is opened in the hope that the program will complete one.
+  bool is_window() const {
+    return kind == kWindow || (step && step->given.ambient && (abandoned || !ended()));
+  }
 
   Kind kind = kSpan;
   bool sampled = true;
   bool failed = false;
+  bool abandoned = false;
   bool has_children = false;
   bool sent = false;  // a step's or window's own span
   uint32_t unanswered_launches = 0;
@@ -58,6 +63,7 @@ struct Range : Counted {
   uint8_t kind;
   bool tangled = false;  // it does not nest with the others on its thread
   bool selected = false;
+  bool superseded = false;  // a later range has its key
   std::string packed;
   Ref<Range> enclosing;
   Ref<Scope> opened_under;

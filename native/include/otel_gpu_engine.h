@@ -77,10 +77,18 @@ typedef struct {
   int64_t number;
   uint64_t bytes_per_trace; /* 0 for the setting */
   int64_t time;             /* offline only; 0 means now */
+  int summaries_alone;
+  uint32_t rank;
+  uint32_t ranks; /* that share its trace; 0 if it is no job's */
 } otel_gpu_step;
 
 void otel_gpu_step_started(const otel_gpu_step*, const char* name, const otel_gpu_member*, size_t);
 void otel_gpu_step_ended(const char* ids, int failed, int64_t time);
+/* Ends a step that came to nothing. It has no span, or a window's if there is work under it. */
+void otel_gpu_step_abandoned(const char* ids);
+
+/* Lends the current span and ranges to threads whose names begin with `borrowers`; NULL ends it. */
+void otel_gpu_lend(const char* borrowers);
 
 /* The simulated source. Each returns 0 if it is not running. */
 int otel_gpu_simulate(const char* name, int kind, uint64_t duration_ns, uint32_t device,

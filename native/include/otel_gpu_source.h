@@ -106,12 +106,17 @@ typedef struct otel_gpu_attribute {
   uint32_t count;
 } otel_gpu_attribute;
 
-enum otel_gpu_range_kind { OTEL_GPU_RANGE, OTEL_GPU_OPERATOR, OTEL_GPU_COLLECTIVE };
+enum otel_gpu_range_kind {
+  OTEL_GPU_RANGE,
+  OTEL_GPU_OPERATOR,
+  OTEL_GPU_COLLECTIVE, /* always a span, and its kernels get its attributes */
+  OTEL_GPU_STALL,      /* always a span: it says why there was no work, as a compilation does */
+};
 
 /* A stretch of one thread's time. It becomes the parent span of the calls made inside it, and is
- * no span if there are none. A collective is always a span, and its kernels get its attributes. */
+ * no span if there are none, unless its kind says otherwise. */
 typedef struct otel_gpu_range {
-  uint64_t start_ns; /* start_ns, end_ns and thread are for add_range; open_range ignores them */
+  uint64_t start_ns; /* the times are for add_range; open_range ignores them */
   uint64_t end_ns;
   uint64_t span_id; /* as in otel_gpu_activity */
   uint64_t key;     /* lets a later range link to this one; 0 for none */
@@ -119,8 +124,8 @@ typedef struct otel_gpu_range {
   const char* name;
   const otel_gpu_attribute* attributes;
   uint32_t attribute_count;
-  uint32_t thread;
-  uint8_t kind; /* otel_gpu_range_kind */
+  uint32_t thread; /* for open_range, the thread that this one is working for, or 0 */
+  uint8_t kind;    /* otel_gpu_range_kind */
 } otel_gpu_range;
 
 enum otel_gpu_clock {

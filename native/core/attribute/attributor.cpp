@@ -1,6 +1,7 @@
 #include "core/attribute/attributor.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/intake/packed_range.h"
 
@@ -14,20 +15,20 @@ constexpr Time kKeepRanges = kSecond;
 constexpr size_t kManyThreads = 512;
 
 // Makes the ranges around `range` spans of `scope`, as far as they were opened under `current` and
-// belong to no other scope. Returns the innermost of them.
-Range* claim(Range* range, const Scope* current, Scope& scope, Time time) {
-  Range* innermost = nullptr;
-  for (Range** link = &innermost; range; range = range->enclosing.get()) {
+// belong to no other scope. The innermost goes in `link`. Returns the place for the outermost's
+// parent, or null if that was settled before.
+Range** claim(Range** link, Range* range, const Scope* current, Scope& scope, Time time) {
+  for (; range; range = range->enclosing.get()) {
     const bool taken = range->scope && range->scope.get() != &scope;
     if (taken || range->end < time || range->opened_under.get() != current) continue;
     // A step is the parent of what was opened inside it, not of what it was opened inside.
     if (scope.kind == Scope::kStep && range->start < scope.start) continue;
     *link = range;
-    if (range->scope) break;
+    if (range->scope) return nullptr;
     range->scope = &scope;
     link = &range->parent;
   }
-  return innermost;
+  return link;
 }
 
 // Forgets from `cutoff`, and then ever later, until what is left fits.
@@ -62,7 +63,7 @@ Ref<Range> Attributor::make_range(std::string packed, uint32_t thread, Time star
   range->thread = thread;
   range->kind = header.kind;
   range->packed = std::move(packed);
-  if (range->kind == OTEL_GPU_COLLECTIVE) collectives_.push_back(range);
+  if (range->kind >= OTEL_GPU_COLLECTIVE) collectives_.push_back(range);
   return range;
 }
 
@@ -86,6 +87,12 @@ void Attributor::add(const ThreadEvents& events) {
       case EventType::kStepStarted:
         new_steps_.push_back(&scopes_.start(event, time));
         break;
+      case EventType::kStepAbandoned:
+        scopes_.abandon(take_front<SpanContext>(event), time);
+        break;
+      case EventType::kLoan:
+        lend(events.thread, timeline, event, time);
+        break;
       case EventType::kRangeOpened:
         timeline.open(make_range(std::string(event), events.thread, time));
         break;
@@ -96,6 +103,7 @@ void Attributor::add(const ThreadEvents& events) {
       case EventType::kThreadEnded:
         timeline.add({time, nullptr, 0});
         timeline.close_all(time);
+        loans_.close(events.thread, time);
         break;
     }
   }
@@ -108,6 +116,14 @@ void Attributor::close_range(Timeline& own, std::string_view event, Time time) {
     if ((range = other->second.close(id, time))) range->tangled = true;
   }
   if (range) range->packed += event;
+}
+
+void Attributor::lend(uint32_t thread, const Timeline& timeline, std::string_view borrowers,
+                      Time time) {
+  if (borrowers.empty()) return loans_.close(thread, time);
+  const Timeline::Switch* latest = timeline.switch_at(time);
+  loans_.open(thread, {time, kNever, latest ? latest->scope : nullptr,
+                       timeline.range_around(time, time), std::string(borrowers)});
 }
 
 void Attributor::add(FinishedRange&& finished) {
@@ -131,6 +147,22 @@ Scope& Attributor::scope_for(Scope* current, Range* innermost, Time time) {
   return windows_.at(time);
 }
 
+std::pair<Scope*, Range*> Attributor::place(uint32_t thread, const Timeline::Switch* latest,
+                                            Range* innermost, Time start, Time time) {
+  Scope* current = latest ? latest->scope.get() : nullptr;
+  const Loan* loan =
+      loans_.find(thread, innermost ? range_header(innermost->packed).thread : 0, time);
+  // A borrower's own span comes first, unless it is left over from earlier work.
+  if (loan && current && start <= current->end && latest->time >= loan->start) loan = nullptr;
+  Scope& scope = scope_for(loan ? loan->scope.get() : current, innermost, start);
+  Range* range = nullptr;
+  if (scope.sampled) {
+    Range** parent = claim(&range, innermost, current, scope, time);
+    if (parent && loan) claim(parent, loan->range.get(), loan->scope.get(), scope, time);
+  }
+  return {&scope, range};
+}
+
 void Attributor::attribute(Launch& launch) {
   const Call& call = launch.call;
   const Timeline* timeline = find_timeline(call.thread);
@@ -142,18 +174,17 @@ void Attributor::attribute(Launch& launch) {
   // A thread changes nothing while it is in a call, and the middle is safest from clock error.
   const Time time = call.start + (call.end - call.start) / 2;
   const Timeline::Switch* latest = timeline ? timeline->switch_at(time) : nullptr;
-  Scope* current = latest ? latest->scope.get() : nullptr;
   Range* innermost = timeline ? timeline->range_around(time, time) : nullptr;
   launch.language_thread = latest ? latest->language_thread : 0;
-  launch.scope = &scope_for(current, innermost, call.start);
-  if (launch.scope->sampled) launch.range = claim(innermost, current, *launch.scope, time);
+  std::tie(launch.scope, launch.range) = place(call.thread, latest, innermost, call.start, time);
 }
 
 std::vector<Ref<Range>> Attributor::take_collectives() {
   for (const Ref<Range>& range : collectives_) {
     if (range->scope) continue;
-    Scope* current = range->opened_under.get();
-    claim(range.get(), current, scope_for(current, range.get(), range->start), range->start);
+    const Timeline* timeline = find_timeline(range->thread);
+    place(range->thread, timeline ? timeline->switch_at(range->start) : nullptr, range.get(),
+          range->start, range->start);
   }
   return std::exchange(collectives_, {});
 }
@@ -162,6 +193,7 @@ void Attributor::expire(const Progress& progress) {
   const auto [now, horizon, urgency] = progress;
   scopes_.expire(horizon, memory_.spans);
   windows_.expire(horizon);
+  loans_.forget_before(horizon - kKeepRanges);
 
   // Crowded by short-lived threads, those that have ended go as soon as the horizon passes.
   const bool crowded = timelines_.size() > kManyThreads;

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/attribute/loans.h"
 #include "core/attribute/scope_table.h"
 #include "core/attribute/timeline.h"
 #include "core/attribute/windows.h"
@@ -31,6 +32,10 @@ class Attributor {
  private:
   Ref<Range> make_range(std::string packed, uint32_t thread, Time start);
   void close_range(Timeline& own, std::string_view event, Time time);
+  void lend(uint32_t thread, const Timeline& timeline, std::string_view borrowers, Time time);
+  // Gives the scope of something that began at `start`, and its innermost range that is a span.
+  std::pair<Scope*, Range*> place(uint32_t thread, const Timeline::Switch* latest, Range* innermost,
+                                  Time start, Time time);
   Scope& scope_for(Scope* current, Range* innermost, Time time);
   Timeline* find_timeline(uint32_t thread);
 
@@ -39,6 +44,7 @@ class Attributor {
   Windows& windows_;
   IdGenerator ids_;
   ScopeTable scopes_;
+  Loans loans_;
   std::unordered_map<uint32_t, Timeline> timelines_;
   std::vector<Ref<Scope>> new_steps_;
   std::vector<Ref<Range>> collectives_;

@@ -11,6 +11,8 @@ namespace {
 // Another thread may be about to log a switch to a span that has just ended.
 constexpr Time kKeepEnded = 2 * kSecond;
 constexpr Time kKeepAmbient = 20 * kSecond;
+// A program may stop taking steps and go on working.
+constexpr Time kLongestAmbient = 600 * kSecond;
 
 }  // namespace
 
@@ -81,13 +83,18 @@ void ScopeTable::end(const SpanEnded& span, Time time) {
   ended_.push_back(scope);
 }
 
+void ScopeTable::abandon(const SpanContext& step, Time time) {
+  if (Scope* scope = find_or_add(step)) scope->abandoned = true;
+  end({step, 0, false}, time);
+}
+
 Scope* ScopeTable::ambient_step_at(Time time) const {
   const auto later =
       std::partition_point(ambient_.begin(), ambient_.end(),
                            [&](const Ref<Scope>& step) { return step->start <= time; });
   if (later == ambient_.begin()) return nullptr;
   Scope* step = std::prev(later)->get();
-  return time <= step->end ? step : nullptr;
+  return time <= std::min(step->end, step->start + kLongestAmbient) ? step : nullptr;
 }
 
 void ScopeTable::expire(Time horizon, size_t limit) {

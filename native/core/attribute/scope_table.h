@@ -17,6 +17,7 @@ class ScopeTable {
   void start(const SpanStarted& span, Time time);
   Scope& start(std::string_view step_event, Time time);
   void end(const SpanEnded& span, Time time);
+  void abandon(const SpanContext& step, Time time);
 
   // The step that takes launches made outside any span at that time, if there is one.
   Scope* ambient_step_at(Time time) const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/intake/packed_range.h"
+
 namespace otel_gpu {
 namespace {
 
@@ -39,6 +41,10 @@ void Timeline::open(const Ref<Range>& range) {
   if (open_.size() >= kDeepestNesting) close(open_.front()->span_id, range->start);
   nest(range, open_.empty() ? nullptr : open_.back().get());
   open_.push_back(range);
+  if (const uint64_t key = range_header(range->packed).key) {
+    if (last_keyed_) last_keyed_->superseded = range_header(last_keyed_->packed).key == key;
+    last_keyed_ = range;
+  }
 }
 
 Ref<Range> Timeline::close(uint64_t id, Time time) {

@@ -53,6 +53,7 @@ class Timeline {
   Time remembered_from_ = kLongAgo;
   std::deque<Entry> ranges_;  // by start
   std::vector<Ref<Range>> open_;
+  Ref<Range> last_keyed_;
   size_t range_bytes_ = 0;
 };
 

@@ -4,54 +4,77 @@
 #include <string_view>
 
 // X(constant, name, its key in a Chrome file if Kineto has one for it)
-#define OTEL_GPU_ATTRIBUTES(X)                                         \
-  X(kActivity, "gpu.activity", "")                                     \
-  X(kApi, "gpu.api", "")                                               \
-  X(kCorrelationId, "gpu.correlation.id", "correlation")               \
-  X(kCorrelationMatch, "gpu.correlation.match", "")                    \
-  X(kDeviceId, "gpu.device.id", "device")                              \
-  X(kStreamId, "gpu.stream.id", "stream")                              \
-  X(kQueueId, "gpu.queue.id", "")                                      \
-  X(kQueueDelay, "gpu.queue_delay_ns", "")                             \
-  X(kKernelName, "gpu.kernel.name", "")                                \
-  X(kGrid, "gpu.kernel.grid", "grid")                                  \
-  X(kBlock, "gpu.kernel.block", "block")                               \
-  X(kSharedMemory, "gpu.kernel.shared_memory", "shared memory")        \
-  X(kRegisters, "gpu.kernel.registers", "registers per thread")        \
-  X(kGraphId, "gpu.graph.id", "graph id")                              \
-  X(kGraphNodeId, "gpu.graph.node_id", "graph node id")                \
-  X(kBytes, "gpu.memory.bytes", "bytes")                               \
-  X(kDirection, "gpu.memory.direction", "")                            \
-  X(kOsThreadId, "gpu.thread.os_id", "")                               \
-  X(kThreadId, "thread.id", "")                                        \
-  X(kErrorType, "error.type", "")                                      \
-  X(kHardwareId, "hw.id", "")                                          \
-  X(kHardwareName, "hw.name", "")                                      \
-  X(kStepNumber, "gpu.step.number", "")                                \
-  X(kStepMembers, "gpu.step.members", "")                              \
-  X(kSummaryScope, "gpu.summary.scope", "")                            \
-  X(kActivities, "gpu.summary.activities", "")                         \
-  X(kOmitted, "gpu.summary.omitted", "")                               \
-  X(kBusy, "gpu.summary.busy_ns", "")                                  \
-  X(kIdle, "gpu.summary.idle_ns", "")                                  \
-  X(kOtherBusy, "gpu.summary.other_busy_ns", "")                       \
-  X(kTotalQueueDelay, "gpu.summary.queue_delay_ns", "")                \
-  X(kLongestQueueDelay, "gpu.summary.max_queue_delay_ns", "")          \
-  X(kSync, "gpu.summary.sync_ns", "")                                  \
-  X(kCopyBytes, "gpu.summary.copy_bytes", "")                          \
-  X(kCopyTime, "gpu.summary.copy_ns", "")                              \
-  X(kExposedCommunication, "gpu.summary.exposed_communication_ns", "") \
-  X(kEagerLaunches, "gpu.summary.eager_launches", "")                  \
-  X(kGraphLaunches, "gpu.summary.graph_launches", "")                  \
-  X(kTopKernels, "gpu.summary.top_kernels", "")                        \
-  X(kTopKernelTimes, "gpu.summary.top_kernels_ns", "")                 \
-  X(kTopKernelCounts, "gpu.summary.top_kernels_count", "")             \
-  X(kPartial, "gpu.summary.partial", "")                               \
-  X(kPartialReason, "gpu.summary.partial_reason", "")                  \
-  X(kEstimated, "gpu.summary.estimated", "")                           \
-  X(kSteps, "gpu.summary.steps", "")                                   \
-  X(kStepsBusy, "gpu.summary.steps_busy_ns", "")                       \
-  X(kMeanBatchSize, "gpu.summary.mean_batch_size", "")                 \
+#define OTEL_GPU_ATTRIBUTES(X)                                                          \
+  X(kActivity, "gpu.activity", "")                                                      \
+  X(kApi, "gpu.api", "")                                                                \
+  X(kCorrelationId, "gpu.correlation.id", "correlation")                                \
+  X(kCorrelationMatch, "gpu.correlation.match", "")                                     \
+  X(kDeviceId, "gpu.device.id", "device")                                               \
+  X(kStreamId, "gpu.stream.id", "stream")                                               \
+  X(kQueueId, "gpu.queue.id", "")                                                       \
+  X(kQueueDelay, "gpu.queue_delay_ns", "")                                              \
+  X(kKernelName, "gpu.kernel.name", "")                                                 \
+  X(kGrid, "gpu.kernel.grid", "grid")                                                   \
+  X(kBlock, "gpu.kernel.block", "block")                                                \
+  X(kSharedMemory, "gpu.kernel.shared_memory", "shared memory")                         \
+  X(kRegisters, "gpu.kernel.registers", "registers per thread")                         \
+  X(kGraphId, "gpu.graph.id", "graph id")                                               \
+  X(kGraphNodeId, "gpu.graph.node_id", "graph node id")                                 \
+  X(kBytes, "gpu.memory.bytes", "bytes")                                                \
+  X(kDirection, "gpu.memory.direction", "")                                             \
+  X(kOsThreadId, "gpu.thread.os_id", "")                                                \
+  X(kThreadId, "thread.id", "")                                                         \
+  X(kErrorType, "error.type", "")                                                       \
+  X(kHardwareId, "hw.id", "")                                                           \
+  X(kHardwareName, "hw.name", "")                                                       \
+  X(kStepNumber, "gpu.step.number", "")                                                 \
+  X(kStepMembers, "gpu.step.members", "")                                               \
+  X(kJobRank, "gpu.job.rank", "")                                                       \
+  X(kJobSize, "gpu.job.size", "")                                                       \
+  X(kShapes, "gpu.operator.shapes", "Input Dims")                                       \
+  X(kTypes, "gpu.operator.types", "Input type")                                         \
+  X(kRangeDomain, "gpu.range.domain", "")                                               \
+  X(kCompileId, "gpu.compile.id", "")                                                   \
+  X(kCompileTrigger, "gpu.compile.trigger", "")                                         \
+  X(kCollective, "gpu.collective.name", "Collective name")                              \
+  X(kDtype, "gpu.collective.dtype", "dtype")                                            \
+  X(kInElements, "gpu.collective.in_elements", "In msg nelems")                         \
+  X(kOutElements, "gpu.collective.out_elements", "Out msg nelems")                      \
+  X(kInSplits, "gpu.collective.in_splits", "In split size")                             \
+  X(kOutSplits, "gpu.collective.out_splits", "Out split size")                          \
+  X(kGroupName, "gpu.collective.group.name", "Process Group Name")                      \
+  X(kGroupDescription, "gpu.collective.group.description", "Process Group Description") \
+  X(kGroupSize, "gpu.collective.group.size", "Group size")                              \
+  X(kGroupRanks, "gpu.collective.group.ranks", "Process Group Ranks")                   \
+  X(kRankStart, "gpu.collective.group.rank_start", "Global rank start")                 \
+  X(kRankStride, "gpu.collective.group.rank_stride", "Global rank stride")              \
+  X(kRank, "gpu.collective.rank", "Rank")                                               \
+  X(kPeer, "gpu.collective.peer", "Src Rank")                                           \
+  X(kSequence, "gpu.collective.sequence", "Seq")                                        \
+  X(kCalls, "gpu.collective.calls", "")                                                 \
+  X(kSummaryScope, "gpu.summary.scope", "")                                             \
+  X(kActivities, "gpu.summary.activities", "")                                          \
+  X(kOmitted, "gpu.summary.omitted", "")                                                \
+  X(kBusy, "gpu.summary.busy_ns", "")                                                   \
+  X(kIdle, "gpu.summary.idle_ns", "")                                                   \
+  X(kOtherBusy, "gpu.summary.other_busy_ns", "")                                        \
+  X(kTotalQueueDelay, "gpu.summary.queue_delay_ns", "")                                 \
+  X(kLongestQueueDelay, "gpu.summary.max_queue_delay_ns", "")                           \
+  X(kSync, "gpu.summary.sync_ns", "")                                                   \
+  X(kCopyBytes, "gpu.summary.copy_bytes", "")                                           \
+  X(kCopyTime, "gpu.summary.copy_ns", "")                                               \
+  X(kExposedCommunication, "gpu.summary.exposed_communication_ns", "")                  \
+  X(kEagerLaunches, "gpu.summary.eager_launches", "")                                   \
+  X(kGraphLaunches, "gpu.summary.graph_launches", "")                                   \
+  X(kTopKernels, "gpu.summary.top_kernels", "")                                         \
+  X(kTopKernelTimes, "gpu.summary.top_kernels_ns", "")                                  \
+  X(kTopKernelCounts, "gpu.summary.top_kernels_count", "")                              \
+  X(kPartial, "gpu.summary.partial", "")                                                \
+  X(kPartialReason, "gpu.summary.partial_reason", "")                                   \
+  X(kEstimated, "gpu.summary.estimated", "")                                            \
+  X(kSteps, "gpu.summary.steps", "")                                                    \
+  X(kStepsBusy, "gpu.summary.steps_busy_ns", "")                                        \
+  X(kMeanBatchSize, "gpu.summary.mean_batch_size", "")                                  \
   X(kWeight, "gpu.summary.weight", "")
 
 namespace otel_gpu {

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/base/text.h"
+#include "core/encode/kineto.h"
 
 namespace otel_gpu {
 namespace {
@@ -90,6 +91,31 @@ void write_value(Writer& out, const Attribute& attribute) {
   }
 }
 
+// Kineto gives a collective's lists as text, with an ellipsis if there was more.
+void write_list_as_text(Writer& out, const Attribute& list, bool shortened) {
+  out << "\"[";
+  for (size_t i = 0; i < list.count; ++i) {
+    if (i) out << ", ";
+    out << list.items<int64_t>()[i];
+  }
+  if (shortened) out << ", ...";
+  out << "]\"";
+}
+
+void write_attribute(Writer& out, const Span& span, const Attribute& attribute) {
+  const Key* key = attribute.key;
+  const bool is_text = attribute.type == Attribute::kText;
+  if (attribute.type == Attribute::kIntegers && kineto::has_list_as_text(*key)) {
+    return write_list_as_text(out, attribute, kineto::is_shortened(span, attribute));
+  }
+  if ((key == &keys::kShapes || key == &keys::kTypes) && is_text &&
+      kineto::is_plain_json_list(attribute.text())) {
+    out.at += attribute.text().copy(out.at, attribute.count);
+    return;
+  }
+  write_value(out, attribute);
+}
+
 void write_args(Writer& out, const Span& span) {
   out << "\"trace_id\":\"" << Hex{span.ids.trace.high} << Hex{span.ids.trace.low}
       << "\",\"span_id\":\"" << Hex{span.ids.span} << "\"";
@@ -101,9 +127,8 @@ void write_args(Writer& out, const Span& span) {
     const Key* key = attribute.key;
     if (key == &keys::kKernelName) continue;  // it names the event
     has_stream |= key == &keys::kStreamId;
-    // Analysers take any event with a "stream" for device work.
-    out << "," << Quoted{key == &keys::kStreamId && !on_device ? key->name : key->in_chrome} << ":";
-    write_value(out, attribute);
+    out << "," << Quoted{kineto::key_for(span, *key)} << ":";
+    write_attribute(out, span, attribute);
   }
   if (on_device && !has_stream) {
     out << ",\"stream\":" << int64_t(span.placement.stream) << ",\"stream known\":false";

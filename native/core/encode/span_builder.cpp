@@ -21,7 +21,7 @@ constexpr string_view kDirections[] = {"", "h2d", "d2h", "d2d", "p2p", "h2h"};
 // Analysers tell copies and fills by these first words.
 constexpr string_view kCopyNames[] = {"Memcpy",      "Memcpy HtoD", "Memcpy DtoH",
                                       "Memcpy DtoD", "Memcpy PtoP", "Memcpy HtoH"};
-constexpr string_view kRangeKinds[] = {"range", "operator", "collective"};
+constexpr string_view kRangeKinds[] = {"range", "operator", "collective", "range"};
 
 string_view span_name(const Activity& activity) {
   const bool named = activity.name && !activity.name->full.empty();
@@ -168,7 +168,7 @@ void SpanBuilder::add_packed(string_view packed_range) {
 size_t SpanBuilder::range(Action action, const Range& range) {
   const SpanContext& scope = range.scope->ids;
   const Placement placement{range.tangled ? Placement::kTangledRange : Placement::kNestedRange,
-                            range.kind == OTEL_GPU_RANGE ? "user_annotation" : "cpu_op",
+                            kRangeKinds[range.kind] == "range" ? "user_annotation" : "cpu_op",
                             range.thread};
   begin(keep(clean_text(range_name(range.packed))), kRangeKinds[range.kind],
         {scope.trace, range.parent ? range.parent->span_id : scope.span}, range.span_id,
@@ -182,7 +182,9 @@ size_t SpanBuilder::range(Action action, const Range& range) {
     if (followed != generation->end() && span_.links.empty())
       span_.links.push_back(followed->second);
   }
-  if (header.key && action == kSend) {
+  // What it follows may be sent between now and then.
+  if (header.follows && action == kMeasure && span_.links.empty()) span_.links.push_back(span_.ids);
+  if (header.key && !range.superseded && action == kSend) {
     if (keyed_.size() >= kKeyedRanges) keyed_before_ = std::exchange(keyed_, {});
     keyed_[header.key] = span_.ids;
   }
@@ -190,13 +192,17 @@ size_t SpanBuilder::range(Action action, const Range& range) {
 }
 
 size_t SpanBuilder::scope(Action action, const Scope& scope, Interval interval) {
-  const Step* step = scope.step.get();
+  const Step* step = scope.is_window() ? nullptr : scope.step.get();
   begin(step ? string_view(step->name) : "gpu.window", step ? "step" : "window",
         {scope.ids.trace, step ? step->given.parent : 0}, scope.ids.span, interval,
         {Placement::kScope, step ? "user_annotation" : "gpu_window"});
   span_.failed = scope.failed;
   if (job_link_.span) span_.links.push_back(job_link_);
   if (step && step->given.has_number) span_.add(keys::kStepNumber, step->given.number);
+  if (scope.step && scope.step->given.ranks) {
+    span_.add(keys::kJobRank, scope.step->given.rank);
+    span_.add(keys::kJobSize, scope.step->given.ranks);
+  }
   if (step && !step->members.empty()) {
     span_.add(keys::kStepMembers, step->members.size());
     for (const Member& member : step->members) {

@@ -48,9 +48,9 @@ size_t pack_attributes(char* out, const otel_gpu_attribute* attributes, size_t c
 }
 
 size_t pack_range(char* out, const otel_gpu_range& range, uint64_t span_id) {
-  const uint32_t name_size = range.name ? strnlen(range.name, kLongestValue) : 0;
-  const uint32_t kind = range.kind <= OTEL_GPU_COLLECTIVE ? range.kind : 0;
-  const RangeHeader header{span_id, range.key, range.follows, name_size, kind};
+  const uint16_t name_size = range.name ? strnlen(range.name, kLongestValue) : 0;
+  const uint16_t kind = range.kind <= OTEL_GPU_STALL ? range.kind : 0;
+  const RangeHeader header{span_id, range.key, range.follows, range.thread, name_size, kind};
   size_t size = 0;
   put(out, size, &header, sizeof header);
   put(out, size, range.name, name_size);

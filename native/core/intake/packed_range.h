@@ -12,8 +12,9 @@ struct RangeHeader {
   uint64_t span_id;
   uint64_t key;
   uint64_t follows;
-  uint32_t name_size;
-  uint32_t kind;
+  uint32_t thread;
+  uint16_t name_size;
+  uint16_t kind;
 };
 
 struct PackedAttribute {

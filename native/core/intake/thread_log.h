@@ -20,13 +20,15 @@
 namespace otel_gpu {
 
 enum class EventType : uint32_t {
-  kSwitch,       // SpanContext
-  kSpanStarted,  // SpanStarted
-  kSpanEnded,    // SpanEnded
-  kStepStarted,  // StepStarted, its members, its name
-  kRangeOpened,  // a packed range
-  kRangeClosed,  // its id, packed attributes
-  kGap,          // from here, events are missing
+  kSwitch,         // SpanContext
+  kSpanStarted,    // SpanStarted
+  kSpanEnded,      // SpanEnded
+  kStepStarted,    // StepStarted, its members, its name
+  kStepAbandoned,  // SpanContext
+  kLoan,           // how the borrowers' names begin, or nothing at its end
+  kRangeOpened,    // a packed range
+  kRangeClosed,    // its id, packed attributes
+  kGap,            // from here, events are missing
   kThreadEnded,
 };
 
@@ -62,6 +64,9 @@ struct StepStarted {
   bool parent_is_local;
   bool sampled;
   bool ambient;
+  bool summaries_alone;
+  uint32_t rank;
+  uint32_t ranks;
 };
 
 struct EventHeader {

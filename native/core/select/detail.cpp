@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/intake/packed_range.h"
+
 namespace otel_gpu {
 
 struct DetailSender::Candidate {
@@ -27,7 +29,8 @@ void DetailSender::send(Launch& launch) {
 void DetailSender::send(Range* range) {
   if (!range || std::exchange(range->selected, true)) return;
   send(range->parent);
-  if (range->end == kNever) {
+  // One that links to another waits for the end of the round, in which that may yet be selected.
+  if (range->end == kNever || range_header(range->packed).follows) {
     still_open_.push_back(range);
   } else {
     sink_.range(SpanSink::kSend, *range);

@@ -17,7 +17,7 @@ Time summary_period(const Scope& scope) {
 
 Interval own_span(const Work& work, Time now) {
   const Scope& scope = *work.scope;
-  if (scope.kind == Scope::kWindow) return work.extent;
+  if (scope.is_window()) return work.extent;
   return {scope.start, std::max(scope.start, scope.ended() ? scope.end : now)};
 }
 
@@ -104,7 +104,7 @@ bool Selector::retire(Work& work, Work::Closure closure) {
   send_summaries(work, timed_out ? "timeout" : "");
   send_own_span(work);
 
-  if (scope.kind != Scope::kWindow && scope.ended() && scope.start != kNever &&
+  if (!scope.is_window() && scope.ended() && scope.start != kNever &&
       (first_time || work.duration(progress_.now) > summary_period(scope))) {
     slowness_.record(scope.name_hash, work.duration(progress_.now));
   }
@@ -126,7 +126,9 @@ bool Selector::admit(Work& work) {
   if (scope.kind != Scope::kStep) return true;
   if (work.admission == Work::kUndecided) {
     // The application's spans inside a step are sent whatever we decide, and need their parent.
-    const bool exempt = scope.sent || scope.has_children || unlimited_ || settings_.offline;
+    // So are other ranks' steps.
+    const bool exempt = scope.sent || scope.has_children || scope.step->given.ranks > 1 ||
+                        unlimited_ || settings_.offline;
     const bool admitted = exempt || steps_.available(is_urgent(work));
     if (admitted && !exempt) steps_.spend(1);
     work.admission = admitted ? Work::kAdmitted : Work::kRefused;
@@ -149,7 +151,7 @@ void Selector::select(Work& work, bool more_to_come) {
     const bool urgent = is_urgent(work);
     TraceBudget& budget = budget_of(scope);
     Allowance allowance;
-    if (admitted) {
+    if (admitted && !(scope.step && scope.step->given.summaries_alone)) {
       allowance = {settings_.offline ? SIZE_MAX : spans_.available(urgent),
                    budget.available(urgent ? TraceBudget::kUrgent : TraceBudget::kOrdinary)};
     }
@@ -232,7 +234,7 @@ void Selector::send_summary(Work& work, Account& account, std::string_view kind,
 void Selector::send_own_span(Work& work) {
   Scope& scope = *work.scope;
   if (scope.kind == Scope::kSpan || scope.sent || !admit(work)) return;
-  if (scope.kind == Scope::kWindow && !scope.own_summaries && !work.has_collectives) return;
+  if (scope.is_window() && !scope.own_summaries && !work.has_collectives) return;
   scope.sent = true;
   budget_of(scope).used += sink_.scope(SpanSink::kSend, scope, own_span(work, progress_.now));
 }
