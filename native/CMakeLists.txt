@@ -33,11 +33,12 @@ foreach(settings ${source_settings})
   include(${settings})
 endforeach()
 
-# cffi parses the header now, which saves every traced process 50 ms.
+# cffi parses the headers now, which saves every traced process 50 ms.
 find_package(Python REQUIRED COMPONENTS Interpreter)
-set(engine_header ${CMAKE_CURRENT_SOURCE_DIR}/include/otel_gpu_engine.h)
-add_custom_command(OUTPUT _engine_ffi.py DEPENDS ${engine_header} declare.py VERBATIM
-  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/declare.py ${engine_header} _engine_ffi.py)
+set(headers ${CMAKE_CURRENT_SOURCE_DIR}/include/otel_gpu_engine.h
+  ${CMAKE_CURRENT_SOURCE_DIR}/sources/torch/otel_gpu_torch.h)
+add_custom_command(OUTPUT _engine_ffi.py DEPENDS ${headers} declare.py VERBATIM
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/declare.py _engine_ffi.py ${headers})
 add_custom_target(declarations ALL DEPENDS _engine_ffi.py)
 
 install(TARGETS otel_gpu LIBRARY DESTINATION otel_gpu)

@@ -1,0 +1,140 @@
+#include "sources/torch/observer.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <new>
+#include <utility>
+
+#include "sources/common/collective.h"
+#include "sources/common/guarded.h"
+#include "sources/torch/collectives.h"
+#include "sources/torch/inputs.h"
+
+namespace otel_gpu::sources::torch {
+namespace {
+
+constexpr std::string_view kCollectivePrefix = "c10d::";
+
+std::atomic<const otel_gpu_host*> current_host;
+std::atomic<bool> describe_inputs;
+std::atomic<int> backward_calls;
+
+struct OpenRange : Owned {
+  const otel_gpu_host* host;
+  uint64_t id;
+  bool is_collective;
+};
+
+struct BackwardCaller : Owned {
+  const uint32_t thread = syscall(SYS_gettid);
+};
+
+// A kind of debug info that is ours alone.
+uintptr_t backward_caller_kind() {
+  static constexpr std::string_view kName = "otel_gpu";
+  return layout.kind_is_pointer ? reinterpret_cast<uintptr_t>(&kName) : 0xa7;
+}
+
+uint32_t backward_caller() {
+  if (!backward_calls.load(std::memory_order_relaxed)) return 0;
+  const void* caller = functions.get_debug_info(backward_caller_kind());
+  return caller ? static_cast<const BackwardCaller*>(caller)->thread : 0;
+}
+
+// Autograd numbers its nodes per forward thread.
+uint64_t node_key(uint64_t thread, int64_t sequence) {
+  return sequence < 0 ? 0 : (thread << 44) + sequence + 1;
+}
+
+const char* describe_collective(const char* name, const Record& record, Attributes& attributes) {
+  if (record.is_comms()) return describe_comms(record, attributes);
+  if (*name != 'c' || std::strncmp(name, kCollectivePrefix.data(), kCollectivePrefix.size())) {
+    return nullptr;
+  }
+  const char* found = nullptr;
+  guarded(current_host,
+          [&] { found = describe_gloo(name + kCollectivePrefix.size(), record, attributes); });
+  return found;
+}
+
+std::unique_ptr<Owned> on_start(const Record& record) noexcept {
+  const otel_gpu_host* host = current_host.load(std::memory_order_acquire);
+  // An asynchronous record ends when its work does, so it encloses nothing on this thread.
+  if (!host || record.is_async()) return nullptr;
+  std::unique_ptr<OpenRange> open(new (std::nothrow) OpenRange);
+  if (!open) return nullptr;
+
+  otel_gpu_range range{};
+  range.name = functions.name(&record);
+  range.kind = record.scope() == kUserScope ? OTEL_GPU_RANGE : OTEL_GPU_OPERATOR;
+  range.thread = backward_caller();
+  if (record.scope() == kBackward) {
+    range.follows = node_key(record.forward_thread(), record.sequence());
+  } else if (!record.forward_thread()) {
+    range.key = node_key(record.thread(), record.sequence());
+  }
+
+  Attributes attributes;
+  Inputs inputs;
+  const char* collective_name = describe_collective(range.name, record, attributes);
+  if (collective_name) {
+    range.name = collective_name;
+    range.kind = OTEL_GPU_COLLECTIVE;
+    ++collective::open_in_framework;
+  } else if (describe_inputs.load(std::memory_order_relaxed)) {
+    inputs.describe(record, attributes);
+  }
+  open->host = host;
+  open->is_collective = collective_name;
+  open->id = attributes.open(host, range);
+  return open;
+}
+
+void on_end(const Record&, Owned* context) noexcept {
+  const auto* open = static_cast<OpenRange*>(context);
+  if (!open) return;
+  if (open->is_collective) --collective::open_in_framework;
+  open->host->close_range(open->host, open->id, nullptr, 0);
+}
+
+uint64_t add_callback(std::initializer_list<Scope> scopes, bool needs_inputs) {
+  Callback callback{on_start, on_end};
+  for (const Scope scope : scopes) callback.scopes[scope] = true;
+  callback.needs_inputs = needs_inputs;
+  return functions.add_callback(callback);
+}
+
+}  // namespace
+
+void observe(const Observing& state) {
+  static uint64_t handles[2];
+  for (uint64_t& handle : handles) {
+    if (handle) functions.remove_callback(std::exchange(handle, 0));
+  }
+  describe_inputs = state.describe_inputs;
+  current_host = state.host;
+  if (!state.wanted()) return;
+  handles[0] = add_callback({kFunction, kScriptFunction, kUserScope},
+                            state.describe_inputs || state.distributed);
+  // Asked for its inputs, a backward node holds them while it runs. Gradients are then copied
+  // where they would have been moved, and freed later.
+  handles[1] = add_callback({kBackward}, false);
+}
+
+void* enter_backward() {
+  auto guard = std::make_unique<DebugInfoGuard>();
+  functions.enter_debug_info(guard.get(), backward_caller_kind(),
+                             std::make_shared<BackwardCaller>());
+  ++backward_calls;
+  return guard.release();
+}
+
+void leave_backward(void* entered) {
+  --backward_calls;
+  functions.leave_debug_info(entered);
+  delete static_cast<DebugInfoGuard*>(entered);
+}
+
+}  // namespace otel_gpu::sources::torch

@@ -1,0 +1,26 @@
+// Turns PyTorch's records of operators into ranges.
+#pragma once
+
+#include "otel_gpu_source.h"
+
+namespace otel_gpu::sources::torch {
+
+struct Observing {
+  bool wanted() const { return host && !off && !paused; }
+
+  const otel_gpu_host* host = nullptr;  // null when stopped
+  bool off = false;
+  bool paused = false;
+  bool describe_inputs = false;
+  bool distributed = false;  // some collectives tell their facts only through their inputs
+};
+
+// Registers the callbacks that `state` calls for, and no others. One call at a time.
+void observe(const Observing& state);
+
+// Around a call of `backward`, so that operators on autograd's threads name the calling thread.
+// `leave` takes what `enter` returned.
+void* enter_backward();
+void leave_backward(void* entered);
+
+}  // namespace otel_gpu::sources::torch

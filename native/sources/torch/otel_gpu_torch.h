@@ -1,0 +1,23 @@
+/* Private: what otel_gpu/_torch calls. cffi reads this file too, so it has no includes. */
+
+/* Starts observing the operators of the loaded PyTorch 2.`release`. Returns 0 if it cannot. */
+int otel_gpu_torch_observe(int release);
+
+/* Around a call of `backward`. `leave` takes what `enter` returned, which may be NULL. */
+void* otel_gpu_torch_enter_backward(void);
+void otel_gpu_torch_leave_backward(void* entered);
+
+/* For this thread's collectives, until it is called with NULL. The text is not copied. */
+void otel_gpu_torch_set_call_site(const char* function, const char* file, int line);
+
+/* Says that the program has a process group. */
+void otel_gpu_torch_set_distributed(void);
+/* `group` and `backend` are addresses of C++ objects, which must live until it is forgotten. */
+void otel_gpu_torch_add_gloo_group(const void* group, const void* backend, int only_cpu, int rank,
+                                   const char* name, const char* description, const int64_t* ranks,
+                                   size_t size);
+void otel_gpu_torch_forget_gloo_group(const void* group);
+
+/* A span whatever is launched in it. `trigger` and `id` are a compilation's, and may be empty. */
+uint64_t otel_gpu_torch_begin_stall(const char* name, const char* trigger, const char* id);
+void otel_gpu_torch_end_stall(uint64_t range);
