@@ -1,6 +1,6 @@
 """Sends encoded OTLP requests with the settings and connections of the stock exporters."""
 
-from otel_gpu._export.otlp.stock import from_environment, from_exporter, is_stock
+from otel_gpu._export.otlp.stock import from_environment, from_exporter, is_stock, stock_exporter
 from otel_gpu._export.otlp.transport import Transport
 
-__all__ = ["Transport", "from_environment", "from_exporter", "is_stock"]
+__all__ = ["Transport", "from_environment", "from_exporter", "is_stock", "stock_exporter"]

@@ -5,6 +5,7 @@ import importlib
 import logging
 import os
 from collections.abc import Iterator
+from typing import Any
 from urllib.parse import urlsplit
 
 from otel_gpu._export.otlp.channel import Signal
@@ -32,6 +33,10 @@ def from_exporter(exporter: object, signal: Signal = "traces") -> Transport:
 
 
 def from_environment(signal: Signal) -> Transport:
+    return _transport(stock_exporter(signal), signal, borrowed=False)
+
+
+def stock_exporter(signal: Signal = "traces") -> Any:
     """Raises what the SDK would for a bad setting."""
     named = _named_package(signal)
     package = named or (_HTTP if _endpoint_is_for_http(signal) else _GRPC)
@@ -44,7 +49,7 @@ def from_environment(signal: Signal) -> Transport:
         _log.warning("OTLP's gRPC exporter is not available here, so GPU %s go by HTTP", signal)
         module = importlib.import_module(f"{_HTTP}.{module_name}")
     with _malformed_headers_unquoted():
-        return _transport(getattr(module, class_name)(), signal, borrowed=False)
+        return getattr(module, class_name)()
 
 
 def _transport(exporter: object, signal: Signal, *, borrowed: bool) -> Transport:

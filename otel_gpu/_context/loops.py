@@ -1,0 +1,79 @@
+"""Event loops and greenlets, which change a thread's context with no attach or detach."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .current import announce
+from .threads import call_announced
+
+
+def _announce_after(owner: Any, name: str) -> None:
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def call_then_announce(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        finally:
+            announce()
+
+    setattr(owner, name, call_then_announce)
+
+
+def _follow_loop(loop_class: Any) -> None:
+    _announce_after(loop_class, "run_forever")
+    if sys.version_info >= (3, 12):
+        # An eager task runs inside this call, and may leave off inside a span of its own.
+        _announce_after(loop_class, "create_task")
+
+
+def follow_asyncio() -> None:
+    asyncio = sys.modules["asyncio"]
+    run = asyncio.Handle._run
+
+    def announce_and_run(handle: Any) -> None:
+        try:
+            handle._context.run(announce)
+        except RuntimeError:  # the context is in use, which asyncio is about to report
+            announce()
+        run(handle)
+
+    asyncio.Handle._run = announce_and_run
+    _follow_loop(asyncio.BaseEventLoop)
+
+
+def follow_uvloop() -> None:
+    """Its handles are compiled, so callbacks are wrapped as they are scheduled."""
+    loop_class: Any = sys.modules["uvloop"].Loop
+    later = loop_class.call_later
+
+    def announcing(schedule: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(schedule)
+        def call_soon(loop: Any, callback: Any, *args: Any, context: Any = None) -> Any:
+            return schedule(loop, call_announced, callback, *args, context=context)
+
+        return call_soon
+
+    @functools.wraps(later)
+    def call_later(loop: Any, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
+        return later(loop, delay, call_announced, callback, *args, context=context)
+
+    loop_class.call_soon = announcing(loop_class.call_soon)
+    loop_class.call_soon_threadsafe = announcing(loop_class.call_soon_threadsafe)
+    loop_class.call_later = call_later
+    _follow_loop(loop_class)
+
+
+def follow_greenlets() -> None:
+    """For this thread alone, which is where gevent and eventlet run theirs."""
+    greenlet = sys.modules["greenlet"]
+
+    def on_switch(event: str, greenlets: object) -> None:
+        announce()
+        if earlier:
+            earlier(event, greenlets)
+
+    earlier = greenlet.gettrace()
+    greenlet.settrace(on_switch)

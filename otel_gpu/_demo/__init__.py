@@ -1,0 +1,50 @@
+"""Three traced requests, of which the second is slow."""
+
+import os
+import sys
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+from .. import _session, _settings, _zero_code
+from .._closing_words import print_closing_words
+from .._export import otlp
+from . import cuda, simulated
+
+
+def run(chrome_file: str | None) -> int:
+    sends = _settings.has_endpoint("traces") or "otlp" in _settings.named_exporters("traces")
+    if chrome_file:
+        os.environ["OTEL_GPU_CHROME_FILE"] = chrome_file
+    elif not sends:
+        os.environ.setdefault("OTEL_GPU_CHROME_FILE", "otel-gpu-demo.json")
+    _zero_code.follow_every_provider(to_a_file_by_default=True, say_if_no_gpu=False)
+    if not (session := _session.current()):
+        print("otel-gpu: tracing is switched off, so there is nothing to show", file=sys.stderr)
+        return 1
+
+    is_real = session.sources.get("cuda", {}).get("state") == "ready" and cuda.available()
+    if is_real:
+        print("Running three requests on your NVIDIA GPU.", flush=True)
+    else:
+        print("No NVIDIA GPU can be traced here, so this work is SIMULATED.", flush=True)
+        session.start_simulated(even_if_unlisted=True)
+    named = {} if os.environ.get("OTEL_SERVICE_NAME") else {"service.name": "otel-gpu-demo"}
+    provider = TracerProvider(resource=Resource.create({**named, "gpu.simulated": not is_real}))
+    if sends:
+        provider.add_span_processor(BatchSpanProcessor(otlp.stock_exporter()))
+    status = 0
+    try:
+        (cuda if is_real else simulated).run(provider.get_tracer("otel_gpu.demo"))
+    except RuntimeError as fault:
+        print(f"otel-gpu: {fault}", file=sys.stderr)
+        status = 1
+    provider.shutdown()
+    _session.end()
+    print_closing_words()
+    spans = session.outputs.span_counts()
+    if sends and not session.outputs.undelivered():
+        service = provider.resource.attributes["service.name"]
+        print(f"Sent. Look for the service {service} in your tracing backend.")
+    return status or int(not spans["sent"] or session.outputs.undelivered() > 0)

@@ -1,0 +1,1 @@
+"""Takes encoded spans from the core to where the user wants them."""

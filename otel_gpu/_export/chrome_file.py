@@ -1,0 +1,177 @@
+"""A Chrome trace on disk: claimed by one process, valid after every write, rotated when large."""
+
+import contextlib
+import fcntl
+import gzip
+import itertools
+import json
+import os
+import re
+import socket
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from opentelemetry.sdk.resources import Resource
+
+from .. import __version__, _ranks
+from .._log import warn
+from . import chrome_origin
+
+FORMAT_VERSION = 1
+_CLOSER = b"\n]}\n"
+_KEPT_PARTS = 8  # besides the first
+_TRACK_NAME = re.compile(rb',\n{"ph":"M".*}')
+_MOST_TRACK_NAMES = 1 << 20
+
+
+def header(
+    origin: chrome_origin.Origin, resource: Resource | None, rank: _ranks.Rank | None
+) -> bytes:
+    """All up to the end of the first event, since every later one starts with a comma."""
+    attributes = dict(resource.attributes) if resource else {}
+    plain = json.loads(json.dumps(attributes, default=str), parse_constant=str)
+    keys: dict[str, object] = {
+        "schemaVersion": 1,
+        "otel_gpu": {"format": FORMAT_VERSION, "version": __version__, "resource": plain},
+        "baseTimeNanoseconds": origin.base_ns,
+        "displayTimeUnit": "ms",
+        # HolisticTraceAnalysis finds the rank by a text search that needs json's spaces.
+        "distributedInfo": rank._asdict() if rank else {"rank": 0},
+    }
+    name = {"name": str(attributes.get("service.name", "process"))}
+    keys["traceEvents"] = [{"ph": "M", "name": "process_name", "pid": origin.pid, "args": name}]
+    return json.dumps(keys, ensure_ascii=False).removesuffix("]}").encode(errors="replace")
+
+
+class ChromeFile:
+    """Each write ends with the closing brackets, and the next one overwrites them."""
+
+    def __init__(self, pattern: Path, size_limit: int) -> None:
+        self.written: list[Path] = []
+        self._pattern = pattern
+        self._size_limit = size_limit
+        self._path = pattern
+        self._descriptor: int | None = None
+        self._closer_at = 0
+        self._size = 0  # before compression
+        self._part = 0
+        self._track_names = bytearray()
+
+    def reserve(self) -> None:
+        """Takes the path, as a trace with no events, if no other process has it."""
+        try:
+            if self._claim(self._pattern):
+                self._put(header(chrome_origin.of_this_process(), None, None))
+                self._closer_at = self._size = 0
+        except OSError as fault:
+            self._report(fault)
+
+    def append(self, events: bytes, resource: Callable[[], Resource]) -> bool:
+        try:
+            if self._size >= self._size_limit:
+                self._rotate()
+            if self._descriptor is None:
+                self._open()
+            start = b""
+            if not self._closer_at:
+                start = header(chrome_origin.of_this_process(), resource(), _ranks.own())
+                start += self._track_names
+            if len(self._track_names) < _MOST_TRACK_NAMES:
+                self._track_names += b"".join(_TRACK_NAME.findall(events))
+            self._put(start + events)
+        except OSError as fault:
+            self._report(fault)
+            return False
+        if self._path not in self.written:
+            self.written.append(self._path)
+        return True
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    def _open(self) -> None:
+        rank = _ranks.own()
+        fields = {
+            "pid": os.getpid(),
+            "rank": rank.rank if rank else 0,
+            "host": socket.gethostname(),
+        }
+        text = re.sub(r"{(pid|rank|host)}", lambda m: str(fields[m[1]]), str(self._pattern))
+        wanted = _with_tag(Path(text), f"part{self._part + 1}") if self._part else Path(text)
+        # Containers that share a folder can share process ids too.
+        tags = (f"{os.getpid()}{f'-{n}' if n else ''}" for n in itertools.count())
+        for path in itertools.chain([wanted], (_with_tag(wanted, tag) for tag in tags)):
+            if self._claim(path):
+                return
+
+    def _claim(self, path: Path) -> bool:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(f"{path} is not a regular file")
+            # An earlier process of the same `otel-gpu run` may have finished with it.
+            run_started = float(os.environ.get("_OTEL_GPU_RUN_STARTED", "inf"))
+            if status.st_size and status.st_mtime >= run_started:
+                raise BlockingIOError
+            os.ftruncate(descriptor, 0)
+        except OSError as fault:
+            os.close(descriptor)
+            if isinstance(fault, BlockingIOError):
+                return False
+            raise
+        self._path, self._descriptor = path, descriptor
+        self._closer_at = self._size = 0
+        return True
+
+    def _put(self, text: bytes) -> None:
+        assert self._descriptor is not None
+        # A gzip file may be many members end to end, so the closer can be one of its own.
+        pack = _compress if self._path.suffix == ".gz" else bytes
+        body, closer = pack(text), pack(_CLOSER)
+        try:
+            _write_all(self._descriptor, body + closer, self._closer_at)
+        except OSError:
+            with contextlib.suppress(OSError):
+                restored = closer if self._closer_at else b""
+                os.ftruncate(self._descriptor, self._closer_at + len(restored))
+                _write_all(self._descriptor, restored, self._closer_at)
+            raise
+        if not self._closer_at:
+            os.ftruncate(self._descriptor, len(body) + len(closer))
+        self._closer_at += len(body)
+        self._size += len(text)
+
+    def _rotate(self) -> None:
+        if not self._part:
+            self._pattern = self._path
+        self.close()
+        self._part += 1
+        self._size = 0
+        if len(self.written) > _KEPT_PARTS:
+            warn(f"of the parts of {self._pattern}, the first and the last {_KEPT_PARTS} are kept")
+            self.written.pop(1).unlink(missing_ok=True)
+
+    def _report(self, fault: OSError) -> None:
+        warn(f"spans are missing from {self._path}: {fault}", kind=f"writing {self._pattern}")
+
+
+def _compress(text: bytes) -> bytes:
+    return gzip.compress(text, compresslevel=1, mtime=0)
+
+
+def _write_all(descriptor: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+
+
+def _with_tag(path: Path, tag: str) -> Path:
+    """trace.json.gz becomes trace.TAG.json.gz."""
+    stem = path.name.removesuffix(".gz").removesuffix(".json")
+    return path.with_name(f"{stem}.{tag}{path.name.removeprefix(stem)}")

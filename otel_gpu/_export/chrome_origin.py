@@ -1,0 +1,28 @@
+"""What the core's Chrome events and Python's must agree on."""
+
+import functools
+import os
+import time
+from typing import NamedTuple
+
+_HOUR = 3600 * 10**9
+_DAY = 24 * _HOUR
+# As in Kineto's files, a device's index is its process id.
+_MOST_DEVICES = 256
+_LARGEST_PID = 2**22
+
+
+class Origin(NamedTuple):
+    base_ns: int
+    pid: int
+
+
+@functools.cache
+def _base_ns() -> int:
+    """Near enough that viewers' doubles keep nanoseconds, and the same for a job's ranks."""
+    return (time.time_ns() - _HOUR) // _DAY * _DAY
+
+
+def of_this_process() -> Origin:
+    pid = os.getpid()
+    return Origin(_base_ns(), pid if pid >= _MOST_DEVICES else pid + _LARGEST_PID)

@@ -1,0 +1,60 @@
+"""Finds the sources that the settings ask for, built in or plugged in, and starts them."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib.metadata import entry_points
+
+from ._engine import Engine
+from ._log import warn
+from ._native import LIBRARY
+from ._settings import Settings
+
+VENDORS = ("cuda", "hip", "xpu")
+SIMULATED = "simulated"
+Descriptions = dict[str, dict[str, str]]
+
+
+def start(engine: Engine, settings: Settings, *, only_probe: bool = False) -> Descriptions:
+    options = {
+        "python_path": ":".join(map(str, sys.path)),
+        "python_prefix": sys.prefix,
+        "graphs": settings.graphs,
+        "operators": settings.operators,
+    }
+    for option, value in options.items():
+        engine.set_option(option, value)
+
+    libraries = _libraries(with_plugins=not {*settings.sources} <= {*VENDORS, SIMULATED})
+    automatic = [name for name in libraries if name != SIMULATED]
+    wanted = [n for name in settings.sources for n in (automatic if name == "auto" else [name])]
+    found: Descriptions = {}
+    for name in dict.fromkeys(wanted):
+        try:
+            if name not in libraries:
+                known = ", ".join(["auto", *libraries])
+                raise LookupError(f"OTEL_GPU_SOURCES names it, but the sources here are {known}")
+            found[name] = engine.add_source(libraries[name](), name, only_probe=only_probe)
+        except Exception as fault:
+            found[name] = {"state": "failed", "problem": str(fault) or repr(fault)}
+    return found
+
+
+def _libraries(*, with_plugins: bool) -> dict[str, Callable[[], str]]:
+    libraries: dict[str, Callable[[], str]] = dict.fromkeys((*VENDORS, SIMULATED), LIBRARY.__str__)
+    for entry in entry_points(group="otel_gpu.sources") if with_plugins else ():
+        libraries.setdefault(entry.name, lambda entry=entry: os.fspath(entry.load()()))  # type: ignore[misc]
+    return libraries
+
+
+def explain(found: Descriptions, settings: Settings, *, say_if_no_gpu: bool) -> None:
+    """One warning for each source that should work and does not, or one if there is no GPU."""
+    for name, source in found.items():
+        missed = source["state"] == "absent" and name in settings.sources and say_if_no_gpu
+        if source["state"] == "failed" or missed:
+            reasons = (source.get(key, "").rstrip(".") for key in ("problem", "advice"))
+            why = ". ".join(filter(None, reasons)) or "it gave no reason"
+            warn(f"the {name} source is off: {why}.")
+    all_absent = all(source["state"] == "absent" for source in found.values())
+    if all_absent and say_if_no_gpu and not found.keys() & settings.sources:
+        warn("no GPU driver was found, so no GPU work is traced. `otel-gpu doctor` says more.")

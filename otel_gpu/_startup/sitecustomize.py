@@ -1,0 +1,37 @@
+"""Python imports this as it starts, from the folder that `otel-gpu run` puts on PYTHONPATH."""
+
+import importlib
+import os
+import sys
+
+
+def _start() -> None:
+    here = os.path.dirname(__file__)  # noqa: PTH120
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+
+    # Any sitecustomize that this one hides goes first, as it may set up the path or the SDK.
+    ours = sys.modules.pop(__name__)
+    try:
+        importlib.import_module(__name__)
+    except ModuleNotFoundError as missing:
+        if missing.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+        _trace()
+
+
+def _trace() -> None:
+    if os.environ.get("OTEL_GPU_ENABLED", "").strip().lower() in ("false", "0"):
+        return
+    try:
+        start = importlib.import_module("otel_gpu._zero_code").start_for_run
+    except Exception as fault:
+        # No f-string: this may be any Python at all.
+        advice = "). Install otel-gpu for that Python.\n"
+        sys.stderr.write("otel_gpu: " + sys.executable + " is not traced (" + str(fault) + advice)
+    else:
+        start()
+
+
+_start()

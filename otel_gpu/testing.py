@@ -1,0 +1,42 @@
+"""Made-up GPU work on the `simulated` source, to test tracing where there is no GPU.
+
+The source starts at the first call, unless OTEL_GPU_SOURCES lists others and leaves it out.
+"""
+
+import sys
+
+__all__ = ["launch", "synchronize"]
+
+_KERNEL, _COPY = 0, 1
+
+
+def launch(name: str, *, duration_ns: int = 10_000, device: int = 0, stream: int = 0) -> None:
+    """Launches a kernel, which starts when its stream is free. It returns at once."""
+    _queue(name, _KERNEL, duration_ns, device, stream)
+
+
+def synchronize() -> None:
+    """Waits until all that was launched has run."""
+    if _is_running():
+        from ._native import lib
+
+        lib.otel_gpu_simulate_sync()
+
+
+def _queue(name: str, kind: int, duration_ns: int, device: int, stream: int, size: int = 0) -> None:
+    if min(duration_ns, device, stream) < 0:
+        raise ValueError("duration_ns, device and stream cannot be negative")
+    if _is_running():
+        from ._native import lib
+
+        text = name.encode(errors="replace")
+        lib.otel_gpu_simulate(text, kind, duration_ns, device, stream, size)
+
+
+def _is_running() -> bool:
+    # If that module was never imported, tracing is off.
+    sessions = sys.modules.get("otel_gpu._session")
+    session = sessions and sessions.current()
+    if session and "simulated" not in session.sources:
+        session.start_simulated()
+    return bool(session and "simulated" in session.sources)
