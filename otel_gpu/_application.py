@@ -35,7 +35,7 @@ class Application:
     def samples(self, name: str, trace_id: int, parent: Context | None = None) -> bool:
         parent = Context() if parent is None else parent
         result = self.sampler.should_sample(parent, trace_id, name, trace.SpanKind.INTERNAL)
-        return result.decision.is_sampled()
+        return result.decision is sampling.Decision.RECORD_AND_SAMPLE
 
 
 class _SystemIds(IdGenerator):

@@ -45,6 +45,6 @@ def run(chrome_file: str | None) -> int:
     print_closing_words()
     spans = session.outputs.span_counts()
     if sends and not session.outputs.undelivered():
-        service = provider.resource.attributes["service.name"]
+        service = str(provider.resource.attributes["service.name"])
         print(f"Sent. Look for the service {service} in your tracing backend.")
     return status or int(not spans["sent"] or session.outputs.undelivered() > 0)
