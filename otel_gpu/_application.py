@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import socket
+import uuid
 from collections.abc import Iterable
 
 from opentelemetry import trace
@@ -19,6 +20,8 @@ class Application:
 
     def __init__(self, provider: TracerProvider | None = None) -> None:
         self.provider = provider
+        if not provider:
+            _detected_resource()
         self.sampler = provider.sampler if provider else sampling._get_from_env_or_default()
         # The SDK's own generator draws on `random`, which would upset a seeded program.
         own = provider and type(provider.id_generator) is not RandomIdGenerator
@@ -47,9 +50,18 @@ class _SystemIds(IdGenerator):
 
 
 @functools.cache
+def _detected_resource() -> tuple[int, Resource]:
+    """Taken early: the SDK detects on a thread pool, which fails at exit and during a fork."""
+    return os.getpid(), Resource({"host.name": socket.gethostname()}).merge(Resource.create())
+
+
+@functools.cache
 def _default_resource(pid: int) -> Resource:
-    where = Resource({"host.name": socket.gethostname(), "process.pid": pid})
-    return where.merge(Resource.create())
+    detected_in, resource = _detected_resource()
+    own: dict[str, str | int] = {"process.pid": pid}
+    if pid != detected_in and "service.instance.id" in resource.attributes:
+        own["service.instance.id"] = str(uuid.uuid4())
+    return resource.merge(Resource(own))
 
 
 def processors_of(provider: object) -> tuple[SpanProcessor, ...]:
