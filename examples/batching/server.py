@@ -1,0 +1,80 @@
+"""Continuous batching: many requests share each forward pass, and each gets its share of it.
+
+    OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 python examples/batching/server.py
+
+The model is simulated, so this runs anywhere. In a real server, only `forward` differs.
+"""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from opentelemetry import context
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+import otel_gpu
+
+provider = TracerProvider(resource=Resource.create({"service.name": "batching-example"}))
+provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+provider.add_span_processor(otel_gpu.GpuSpanProcessor())
+tracer = provider.get_tracer(__name__)
+
+
+@dataclass
+class Request:
+    tokens_in_step: int  # the whole prompt at first, and then one at a time
+    tokens_left: int
+    trace_context: context.Context = field(default_factory=context.get_current)
+    finished: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+running: list[Request] = []
+
+
+def forward(tokens: int) -> None:
+    otel_gpu.testing.launch("attention", duration_ns=200_000 + 4_000 * tokens)
+    otel_gpu.testing.launch("mlp", duration_ns=400_000 + 6_000 * tokens)
+    otel_gpu.testing.synchronize()
+
+
+def run_step(number: int, batch: list[Request]) -> None:
+    members = [
+        otel_gpu.Member(r.trace_context, weight=r.tokens_in_step, last=r.tokens_left == 1)
+        for r in batch
+    ]
+    with otel_gpu.step("forward", number=number, members=members):
+        forward(sum(request.tokens_in_step for request in batch))
+
+
+async def engine() -> None:
+    number = 0
+    while True:
+        if batch := list(running):
+            await asyncio.to_thread(run_step, number, batch)
+            number += 1
+        for request in batch:
+            request.tokens_in_step = 1
+            request.tokens_left -= 1
+            if not request.tokens_left:
+                running.remove(request)
+                request.finished.set()
+        await asyncio.sleep(0 if running else 0.001)
+
+
+async def generate(arrival: float, prompt_tokens: int, new_tokens: int) -> None:
+    await asyncio.sleep(arrival)
+    with tracer.start_as_current_span("generate"):
+        request = Request(prompt_tokens, new_tokens)
+        running.append(request)
+        await request.finished.wait()
+
+
+async def main() -> None:
+    serving = asyncio.create_task(engine())
+    await asyncio.gather(*(generate(n / 200, 100 * (1 + n % 4), 10 + 3 * n) for n in range(12)))
+    serving.cancel()
+
+
+asyncio.run(main())
