@@ -60,6 +60,10 @@ class Session:
                 found = self.engine.add_source(str(LIBRARY), _sources.SIMULATED)
                 self.sources[_sources.SIMULATED] = found
 
+    def find_provider(self) -> None:
+        for claim in list(self.claims):
+            claim.find_provider()
+
     def adopt(self, provider: TracerProvider) -> None:
         """Follows this provider from now on, unless it already follows the global one."""
         with _lock:
@@ -120,8 +124,7 @@ class Session:
         while not self._ending.wait(pause):
             pause = _CHORES_EVERY
             with harmless("a routine task failed"):
-                for claim in list(self.claims):
-                    claim.find_provider()
+                self.find_provider()
                 self._order = _control.read_order(self.settings.control_file)
                 self.arrange()
                 self._stock_windows()

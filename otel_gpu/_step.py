@@ -81,6 +81,8 @@ def step(name: str, *, number: int | None = None, members: Iterable[Member] = ()
 def _open(session: "Session", name: str, number: int | None, members: list[Member]) -> "StepSpan":
     from ._context.current import live_span
 
+    if not session.application.provider:
+        session.find_provider()
     application = session.application
     parent = None if members else live_span()
     trace_id = parent.trace_id if parent else application.ids.generate_trace_id()

@@ -36,7 +36,7 @@ class Pipeline {
   Devices devices_{settings_.memory.intervals};
   SpanBuilder builder_{clocks_, writer_, settings_.job_link};
   DetailSender sender_{builder_, fates_};
-  Ring ring_{devices_, sender_, intake_.counters, fates_};
+  Ring ring_{devices_, sender_, fates_};
   Selector selector_{settings_, ring_, devices_, windows_, sender_, builder_, intake_.counters};
 
   Batch batch_;

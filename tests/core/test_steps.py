@@ -37,7 +37,11 @@ def test_a_step_links_to_all_its_members_and_their_shares_add_up(start):
 def test_a_share_follows_the_weight_and_links_to_the_slowest_step_first(start):
     tracing = start()
     with tracing.span("short") as short, tracing.span("long"):
-        everyone = [Member(short.get_span_context()), Member(trace.set_span_in_context(trace.get_current_span()), 2), Member(UNSAMPLED)]
+        everyone = [
+            Member(short.get_span_context()),
+            Member(trace.set_span_in_context(trace.get_current_span()), 2),
+            Member(UNSAMPLED),
+        ]
         for number, duration in enumerate([4000, 40 * 10**9, 4000]):
             with otel_gpu.step("decode", number=number, members=everyone):
                 testing.launch("gemm", duration_ns=duration, stream=number)

@@ -18,7 +18,12 @@ def viewer():
 
 
 def replay(name, path, *flags):
-    command = [programs.ROOT / "tests/replay", "cupti", programs.reference(f"traces/{name}"), *flags]
+    command = [
+        programs.ROOT / "tests/replay",
+        "cupti",
+        programs.reference(f"traces/{name}"),
+        *flags,
+    ]
     programs.run(command, {"OTEL_GPU_CHROME_FILE": path})
     return path
 

@@ -24,7 +24,7 @@ Work& Ring::work_of(Scope& scope) {
     return *(last_ = found->second);
   Scope& root = local_root(scope);
   Work* root_work = &root == &scope || !root.sampled ? nullptr : &work_of(root);
-  Work& work = works_.emplace_back(scope, now_, counters_.lost());
+  Work& work = works_.emplace_back(scope, now_);
   if ((work.root = root_work)) ++root_work->open_descendants;
   by_scope_[&scope] = last_ = &work;
   return work;

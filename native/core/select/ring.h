@@ -11,8 +11,8 @@ namespace otel_gpu {
 
 class Ring {
  public:
-  Ring(Devices& devices, DetailSender& sender, Counters& counters, Fates& fates)
-      : devices_(devices), sender_(sender), counters_(counters), fates_(fates) {}
+  Ring(Devices& devices, DetailSender& sender, Fates& fates)
+      : devices_(devices), sender_(sender), fates_(fates) {}
 
   // Sets the level and the time for what is added next.
   void begin_batch(Detail detail, Time now);
@@ -33,7 +33,6 @@ class Ring {
 
   Devices& devices_;
   DetailSender& sender_;
-  Counters& counters_;
   Fates& fates_;
   Detail detail_ = Detail::kAuto;
   Time now_ = 0;

@@ -49,6 +49,9 @@ void Selector::advance(const Progress& progress, Detail detail,
   pauses_ = &pauses;
   quiet_since_ =
       ring_.quiet_since(progress.urgency == Progress::kRoutine ? progress.horizon : kNever);
+  if (const uint64_t lost = counters_.lost(); std::exchange(lost_, lost) != lost) {
+    last_loss_ = progress.now;
+  }
   spans_.advance(progress.now);
   steps_.advance(progress.now);
 
@@ -196,10 +199,10 @@ void Selector::send_summaries(Work& work, std::string_view partial) {
   const auto overlaps = [&](const Interval& pause) {
     return pause.start < until && pause.end > from;
   };
-  const uint64_t lost = counters_.lost();
+  const bool continues = scope.own_summaries || scope.total_summaries;
   if (std::any_of(pauses_->begin(), pauses_->end(), overlaps)) {
     partial = "paused";
-  } else if (std::exchange(work.lost_before, lost) != lost) {
+  } else if (last_loss_ > (continues ? work.period_start : from)) {
     partial = "loss";
   }
   // A remote parent is no root of ours, and a step with no spans inside has nothing to add.

@@ -51,6 +51,8 @@ class Selector {
   Slowness slowness_;
   Shares shares_;
   uint64_t summaries_over_budget_ = 0;
+  uint64_t lost_ = 0;
+  Time last_loss_ = kLongAgo;  // when it was noticed; whose records they were is not known
 
   // For the length of one call to `advance`.
   Progress progress_{};

@@ -15,7 +15,7 @@ struct Work {
   enum Closure : uint8_t { kOpen, kComplete, kTimedOut };
   enum Admission : uint8_t { kUndecided, kAdmitted, kRefused };
 
-  Work(Scope& of, Time now, uint64_t lost) : scope(&of), period_start(now), lost_before(lost) {}
+  Work(Scope& of, Time now) : scope(&of), period_start(now) {}
 
   void note_launch(const Launch& launch);
   void note_activity(const Linked& linked);
@@ -38,7 +38,6 @@ struct Work {
   Account own;
   Account total;
   Time period_start;
-  uint64_t lost_before;
 
   Admission admission = kUndecided;  // a step's, against the rate of steps
   bool is_new_step = false;          // rather than one whose work came after it had closed

@@ -1,0 +1,57 @@
+import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.sdk.trace import sampling
+from support.receiver import plain_attributes
+
+from otel_gpu import testing
+
+
+def last_metrics(receiver):
+    request = ExportMetricsServiceRequest.FromString(receiver.other_bodies["/v1/metrics"][-1])
+    return {m.name: m for m in request.resource_metrics[0].scope_metrics[0].metrics}
+
+
+def totals(metric, label):
+    points = metric.sum.data_points
+    return {plain_attributes(p.attributes)[label]: p.as_int or p.as_double for p in points}
+
+
+def test_unsampled_work_counts(start, receiver):
+    tracing = start(sampler=sampling.ALWAYS_OFF)
+    with tracing.span("request"):
+        for number in range(100):
+            testing.launch(f"kernel{number}", duration_ns=3000, device=number % 2)
+        testing._queue("", testing._COPY, 1000, 0, 0, size=4096)
+    assert tracing.finish() == []
+
+    metrics = last_metrics(receiver)
+    busy = totals(metrics["gpu.busy.time"], "hw.id")
+    assert busy == pytest.approx({"simulated-0": 151e-6, "simulated-1": 150e-6})
+    assert totals(metrics["gpu.memory.copied"], "gpu.memory.direction") == {"h2d": 4096}
+    assert totals(metrics["otel_gpu.records"], "outcome")["unsampled"] == 202
+    first, _ = metrics["gpu.kernel.duration"].histogram.data_points
+    assert (first.count, first.bucket_counts[2], first.explicit_bounds[2]) == (50, 50, 4e-6)
+    assert not first.exemplars
+
+
+def test_exemplars_lead_to_the_span_and_losses_are_counted(start, receiver):
+    tracing = start()
+    with tracing.span("request") as request:
+        testing.launch("gemm", duration_ns=5_000_000)
+    tracing.source.host.count_lost(tracing.source.host, 0, 3)
+    tracing.finish()
+
+    metrics = last_metrics(receiver)
+    for name in ("gpu.queue.delay", "gpu.kernel.duration"):
+        (exemplar,) = metrics[name].histogram.data_points[0].exemplars
+        assert int(exemplar.span_id.hex(), 16) == request.get_span_context().span_id
+    assert exemplar.as_double == 0.005
+    assert totals(metrics["otel_gpu.records.dropped"], "reason")["vendor"] == 3
+
+
+def test_they_can_be_switched_off(start, receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_METRICS_EXPORTER", "none")
+    tracing = start()
+    testing.launch("gemm")
+    assert tracing.finish("kernel")
+    assert not receiver.other_bodies
