@@ -6,14 +6,14 @@ import sys
 from typing import Any
 
 from . import _stats
+from ._if_tracing import latest_session
 
 _TOP_KERNELS = 5
 _NAME_WIDTH = 64
 
 
 def print_closing_words() -> None:
-    sessions = sys.modules.get("otel_gpu._session")
-    if not (session := sessions and sessions.latest()):
+    if not (session := latest_session()):
         return
     report = session.engine.report()
     counts = _stats.from_report(report, session.outputs.span_counts())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ._if_tracing import current_session
 from ._log import warn
 from ._settings import DETAILS
 
@@ -17,9 +18,7 @@ def resume() -> None:
 
 
 def _set_paused(paused: bool) -> None:
-    from . import _session
-
-    if session := _session.current():
+    if session := current_session():
         session.set_paused(paused)
 
 

@@ -1,7 +1,9 @@
 """The process's one tracing session. A vendor's library takes one subscriber, so all share it."""
 
 import atexit
+import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -166,11 +168,6 @@ def current() -> Session | None:
     return _running
 
 
-def latest() -> Session | None:
-    """The running session, or else the last one to end."""
-    return _latest
-
-
 def join(claim: Claim, settings: _settings.Settings, *, say_if_no_gpu: bool = True) -> None:
     with _lock:
         if _running:
@@ -202,6 +199,18 @@ def end() -> None:
         atexit.unregister(end)
         with harmless("tracing did not shut down cleanly"):
             session.end()
+        _keep_interrupt_status()
+
+
+def _keep_interrupt_status() -> None:
+    """CPython forgets that Ctrl-C ended the program if code is compiled at exit, as by an import.
+
+    It would then exit with 1 rather than by SIGINT. Raising another in the same way reminds it.
+    """
+    interrupted = getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1")
+    if interrupted and sys.last_traceback and not sys.last_traceback.tb_frame.f_back:
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _begin(session: Session, *, say_if_no_gpu: bool) -> None:

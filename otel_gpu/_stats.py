@@ -1,7 +1,8 @@
 """Where every record went. Stats, metrics, the closing words and the docs share these names."""
 
-import sys
 from typing import Any
+
+from ._if_tracing import latest_session
 
 _MORE_MEMORY = "raise OTEL_GPU_MEMORY_LIMIT"
 
@@ -35,8 +36,7 @@ def stats() -> dict[str, Any]:
 
     records = exported + summarised + unsampled + no_work + pending + the sum of dropped
     """
-    sessions = sys.modules.get("otel_gpu._session")
-    if session := sessions and sessions.latest():
+    if session := latest_session():
         return from_report(session.engine.report(), session.outputs.span_counts())
     return from_report({}, {})
 

@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 import struct
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from opentelemetry import context as context_api
 from opentelemetry import trace
 from opentelemetry.context import Context
 
+from ._if_tracing import current_session
 from ._log import harmless
 
 if TYPE_CHECKING:
@@ -59,9 +59,7 @@ def step(name: str, *, number: int | None = None, members: Iterable[Member] = ()
     gets a share of its time. Without, it is a child of the current span, if there is one.
     """
     opened = token = None
-    # If that module was never imported, tracing is off.
-    sessions = sys.modules.get("otel_gpu._session")
-    if session := sessions and sessions.current():
+    if session := current_session():
         with harmless("a step could not be traced"):
             opened = _open(session, name, number, list(members))
             token = context_api.attach(trace.set_span_in_context(opened))

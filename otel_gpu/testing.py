@@ -3,7 +3,7 @@
 The source starts at the first call, unless OTEL_GPU_SOURCES lists others and leaves it out.
 """
 
-import sys
+from ._if_tracing import current_session
 
 __all__ = ["launch", "synchronize"]
 
@@ -34,9 +34,7 @@ def _queue(name: str, kind: int, duration_ns: int, device: int, stream: int, siz
 
 
 def _is_running() -> bool:
-    # If that module was never imported, tracing is off.
-    sessions = sys.modules.get("otel_gpu._session")
-    session = sessions and sessions.current()
+    session = current_session()
     if session and "simulated" not in session.sources:
         session.start_simulated()
     return bool(session and "simulated" in session.sources)

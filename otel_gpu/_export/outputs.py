@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from .. import _settings
 from .._application import Application
 from .._engine import Engine
-from .._log import harmless
+from .._log import harmless, warn
 from .choice import Choice, Claim
 from .chrome import ToChrome
 from .destination import Destination
@@ -75,7 +75,9 @@ class Outputs:
         for output in closing:
             output.begin_closing(max(deadline, time.monotonic() + _WINDING_UP))
         for output in closing:
-            output.wait_until_closed()
+            finished = output.wait_until_closed()
+            if not finished and not getattr(output.destination, "is_failing", False):
+                warn("an exporter did not finish in time, and its last GPU spans may be lost")
         self._closed += [self._open.pop(key) for key in keys]
 
     def _destinations(self) -> list[Destination]:

@@ -16,6 +16,7 @@ from otel_gpu import _step, testing
 
 US = 1000
 MIB = 2**20
+NO_OTHER_CLOCK = ","  # the simulated source would hold scopes open until their time has come
 
 
 def gpu_bytes(spans):
@@ -98,7 +99,7 @@ def run_steps(source, durations, kernels):
 def test_the_five_slow_steps_in_a_thousand_have_every_kernel(start):
     slow = {130, 131, 500, 777, 999}
     durations = [75 * US if number in slow else 25 * US for number in range(1000)]
-    tracing = start(lossless=True)
+    tracing = start(lossless=True, SOURCES=NO_OTHER_CLOCK)
     started = time.monotonic()
     run_steps(tracing.source, durations, kernels=425)
     tracing.provider.force_flush()
@@ -116,7 +117,7 @@ def test_the_five_slow_steps_in_a_thousand_have_every_kernel(start):
 
 
 def test_steps_past_their_own_rate_are_counted_in_windows(start):
-    tracing = start(lossless=True, DETAIL="summary")
+    tracing = start(lossless=True, SOURCES=NO_OTHER_CLOCK, DETAIL="summary")
     run_steps(tracing.source, [100 * US] * 5000, kernels=1)
     assert 2000 <= len(tracing.finish("step")) <= 4000
     assert sum(summary["gpu.summary.activities"] for summary in tracing.finish("summary")) == 5000

@@ -18,7 +18,7 @@ def dead_endpoint():
         yield {
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}",
             "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
-            "OTEL_EXPORTER_OTLP_TIMEOUT": 2,
+            "OTEL_EXPORTER_OTLP_TIMEOUT": 3,
         }
 
 
@@ -64,7 +64,7 @@ def test_a_dead_endpoint_gives_one_warning_and_a_count(dead_endpoint):
     source = f"{LAUNCHES}print('answer'); raise SystemExit(3)"
     done = programs.traced(source, cupti.environment(), dead_endpoint, check=False)
     assert (done.stdout, done.returncode) == ("answer\n", 3)
-    (warning,) = (line for line in done.stderr.splitlines() if line.startswith("otel_gpu:"))
+    (warning,) = done.stderr.partition("otel-gpu: 1 kernel")[0].splitlines()
     assert dead_endpoint["OTEL_EXPORTER_OTLP_ENDPOINT"] in warning
     assert "spans not sent" in done.stderr
 

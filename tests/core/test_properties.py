@@ -45,7 +45,9 @@ def test_no_order_delay_duplication_loss_or_wrap_gives_a_wrong_link(start, seed,
                 records += [(begin + rng.randrange(10**9), None, work)] * rng.choice([0, 1, 1, 2])
 
     records.sort(key=lambda record: record[0])
-    for delivered, call, work in records:
+    for index, (delivered, call, work) in enumerate(records):
+        if index and delivered > records[index - 1][0] + 60 * 10**9:
+            tracing.provider.force_flush()  # as the hour would have
         source.add([call] if call else [], [work] if work else [])
         source.watermark(delivered - 10**9)
         if rng.random() < 0.002:

@@ -40,7 +40,8 @@ def assert_all_shown(viewer, path):
     assert viewer.load(path).import_errors() == {}
     assert viewer.count("slice") == len(events)
     assert viewer.count("flow") == len(linked)
-    astray = """flow join slice launch on launch.id = slice_out join slice work on work.id = slice_in
+    astray = """flow join slice launch on launch.id = slice_out
+        join slice work on work.id = slice_in
         where extract_arg(launch.arg_set_id, 'args.span_id')
             is not extract_arg(work.arg_set_id, 'args.parent_span_id')"""
     assert viewer.count(astray) == 0
