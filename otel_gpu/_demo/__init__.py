@@ -12,6 +12,20 @@ from .._closing_words import print_closing_words
 from .._export import otlp
 from . import cuda, simulated
 
+_FLUSH_SECONDS = 10
+
+
+def _traces_cuda(session: _session.Session) -> bool:
+    """A GPU is not enough: CUPTI may be missing or taken, and then the flush passes on why."""
+    if session.sources.get("cuda", {}).get("state") != "ready":
+        return False
+    # The first round starts the driver, in case we are not injected and start only at a flush.
+    for _ in range(2):
+        if not cuda.available():
+            return False
+        session.flush(_FLUSH_SECONDS)
+    return bool(session.engine.report()["records"])
+
 
 def run(chrome_file: str | None) -> int:
     sends = _settings.has_endpoint("traces") or "otlp" in _settings.named_exporters("traces")
@@ -24,7 +38,7 @@ def run(chrome_file: str | None) -> int:
         print("otel-gpu: tracing is switched off, so there is nothing to show", file=sys.stderr)
         return 1
 
-    is_real = session.sources.get("cuda", {}).get("state") == "ready" and cuda.available()
+    is_real = _traces_cuda(session)
     if is_real:
         print("Running three requests on your NVIDIA GPU.", flush=True)
     else:

@@ -63,11 +63,17 @@ def _make(function: str, *arguments: object) -> c_void_p:
     return handle
 
 
+def _first_device() -> ctypes.c_int:
+    device = ctypes.c_int()
+    _call("cuDeviceGet", byref(device), 0)
+    return device
+
+
 def available() -> bool:
-    """Whether there is a GPU. It starts the driver to find out."""
+    """Whether there is a GPU to be had. Finding out is a call that a tracer will record."""
     try:
         _call("cuInit", 0)
-        _make("cuDeviceGet", 0)
+        _make("cuDevicePrimaryCtxRetain", _first_device())
     except (OSError, RuntimeError):
         return False
     return True
@@ -78,9 +84,7 @@ class Workload:
 
     def __init__(self) -> None:
         _call("cuInit", 0)
-        device = ctypes.c_int()
-        _call("cuDeviceGet", byref(device), 0)
-        _call("cuCtxSetCurrent", _make("cuDevicePrimaryCtxRetain", device))
+        _call("cuCtxSetCurrent", _make("cuDevicePrimaryCtxRetain", _first_device()))
         module = _make("cuModuleLoadData", PTX.encode())
         self.kernels = {k: _make("cuModuleGetFunction", module, k.encode()) for k in KERNELS}
         self.streams = [_make("cuStreamCreate", NON_BLOCKING_STREAM) for _ in range(2)]
