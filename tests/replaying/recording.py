@@ -1,5 +1,6 @@
 """A Kineto trace as plain calls and activities, and the file that standins/recording.h loads."""
 
+import gc
 import gzip
 import json
 import struct
@@ -74,10 +75,18 @@ class Recording:
 
 
 def read(path):
+    gc.disable()  # or it would walk the millions of new objects again and again
+    try:
+        return _read(path)
+    finally:
+        gc.enable()
+
+
+def _read(path):
     raw = path.read_bytes()
     text = (gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw).decode(errors="replace")
     # Microseconds since 1970 with three decimals have more digits than a float holds.
-    trace = json.loads(text, parse_float=Decimal, strict=False)
+    trace = json.loads(text, parse_float=str, strict=False)
     calls, activities, threads = [], [], {}
     for event in trace["traceEvents"] if isinstance(trace, dict) else trace:
         category = str(event.get("cat")).lower()

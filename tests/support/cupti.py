@@ -37,8 +37,9 @@ def environment(release=standin.DEFAULT_RELEASE, **settings):
     """Builds the stand-ins if need be. The settings, all integers:
 
     devices=2, mig=0, driver_version=13000, init_result=0 (what cuInit returns), clock=0 (a
-    clockid_t), taken=0 (another tool has CUPTI), refused_kind=0, and preload_cupti=1 (CUPTI is
-    loaded by the time the driver starts, as under PyTorch).
+    clockid_t), taken=0 (another tool has CUPTI), refused_kind=0, preload_cupti=1 (CUPTI is
+    loaded by the time the driver starts, as under PyTorch), lazy=0 (buffers come back only when
+    flushed), and latched_device_clock=0 (work stays on Unix time when a rival changes the clock).
     """
     folders = [str(standin.driver().parent), os.environ.get("LD_LIBRARY_PATH")]
     return {
@@ -105,7 +106,8 @@ def launch_graph(names, stream=7, duration_ns=10_000, *, graph_id=1, api="cudaGr
 def copy(size, direction="h2d", stream=7, duration_ns=10_000, *, api="cudaMemcpyAsync", **fields):
     work = Work(None, duration_ns, bytes=size, stream=stream, **fields)
     work.kind = PEER_COPY if direction == "p2p" else MEMCPY
-    work.copy_kind, work.source_kind, work.target_kind = COPIES[direction]
+    work.copy_kind, work.source_kind, target = COPIES[direction]
+    work.target_kind = work.target_kind or target
     return call(api, work)
 
 

@@ -44,7 +44,7 @@ void Buffers::Buffer::finish_later(void* times, uint64_t start, uint64_t end) {
 bool Buffers::Buffer::complete(uint64_t now) {
   const auto finish = [&](const auto& entry) {
     const auto& [record, times] = entry;
-    if (times.end <= now) *record = {stamp(times.start), stamp(times.end)};
+    if (times.end <= now) *record = {device_stamp(times.start), device_stamp(times.end)};
     return times.end <= now;
   };
   unfinished.erase(std::remove_if(unfinished.begin(), unfinished.end(), finish), unfinished.end());

@@ -16,6 +16,7 @@ size_t record_size(CUpti_ActivityKind);
 
 // CUPTI's timestamp for a time on the machine's clock.
 uint64_t stamp(uint64_t time);
+uint64_t device_stamp(uint64_t time);
 
 class Buffers {
  public:
@@ -51,7 +52,7 @@ class Buffers {
       record->kind = kind;
       fill(*record, *buffer);
     }
-    const bool due = std::exchange(filled_, false) && full_.size() >= kHeldBack;
+    const bool due = std::exchange(filled_, false) && full_.size() >= kHeldBack && !lazy_;
     lock.unlock();
     if (due) deliver(false, false);
   }
@@ -80,6 +81,7 @@ class Buffers {
   std::vector<Buffer> open_, full_;
   size_t dropped_ = 0;
   bool filled_ = false;
+  const bool lazy_ = setting("LAZY", 0);  // full buffers too wait for a flush
 };
 
 }  // namespace standin

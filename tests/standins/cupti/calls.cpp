@@ -88,13 +88,16 @@ uint32_t standin_call(const char* api, const char* inner, uint32_t result, const
   const uint64_t inner_start = machine_clock().now();
   Tool* tool = attached_tool();
   uint64_t work_end = 0;
+  bool to_pageable = false;
   for (size_t index = 0; index < count; ++index) {
     const standin_work placed = queued(work[index]);
     if (!placed.timed) work_end = placed.end_ns;
+    to_pageable |= placed.target_kind == CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE;
     if (tool) tool->on_work(placed, thread, correlation);
   }
   if (api && std::strstr(api, "Synchronize")) wait_until(end_of_all_work());
-  if (api && std::strstr(api, "Memcpy") && !std::strstr(api, "Async")) wait_until(work_end);
+  const bool blocking_copy = api && std::strstr(api, "Memcpy") && !std::strstr(api, "Async");
+  if (blocking_copy || to_pageable) wait_until(work_end);
   for (const auto& [name, began] : {std::pair{inner, inner_start}, std::pair{api, start}}) {
     if (!name || !tool) continue;
     tool->on_call({known_api(name), began, machine_clock().now(), thread, correlation, result});

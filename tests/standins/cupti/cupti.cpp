@@ -78,7 +78,7 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
 
 CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain) {
   if (domain != CUPTI_CB_DOMAIN_STATE) broken_rule("callbacks would cost the program each launch");
-  if (kRelease < 1203) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (kRelease < 1202) broken_rule("that domain does not exist before 12.2");
   subscriber.hears_state = on;
   return CUPTI_SUCCESS;
 }

@@ -61,6 +61,7 @@ standin_work transfer(CUpti_ActivityKind kind, CUdeviceptr memory, size_t bytes,
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   *context = &primary;
+  standin_call(__func__, nullptr, CUDA_SUCCESS, nullptr, 0);
   return cuDeviceGet(&device, device);
 }
 
@@ -90,6 +91,11 @@ CUresult cuStreamCreate(CUstream* stream, unsigned int) {
 CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
   *memory = reinterpret_cast<CUdeviceptr>(new size_t(bytes));
   standin_call("cuMemAlloc_v2", nullptr, CUDA_SUCCESS, nullptr, 0);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  *free = *total = size_t{1} << 30;
   return CUDA_SUCCESS;
 }
 
@@ -149,7 +155,13 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     node.graph_id = executable->id;
     node.graph_node_id = node_id++;
   }
-  standin_call(__func__, nullptr, CUDA_SUCCESS, executable->nodes.data(), executable->nodes.size());
+  standin_work whole{};
+  whole.kind = CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+  whole.stream = stream->id;
+  whole.graph_id = executable->id;
+  std::vector<standin_work> work{whole};
+  work.insert(work.end(), executable->nodes.begin(), executable->nodes.end());
+  standin_call(__func__, nullptr, CUDA_SUCCESS, work.data(), work.size());
   return CUDA_SUCCESS;
 }
 

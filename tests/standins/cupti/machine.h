@@ -22,6 +22,9 @@ struct ApiCall {
   uint32_t thread, correlation, result;
 };
 
+// The thread of a replay's work. Its buffers overtake those of the calls, and its names last.
+constexpr uint32_t kReplay = 0;
+
 // Times are on the machine's clock.
 class Tool {
  public:

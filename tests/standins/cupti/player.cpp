@@ -50,6 +50,7 @@ void standin_replay(const char* file, uint64_t repeat, int one_thread) {
         const Api api = apis[call.name].id ? apis[call.name] : Api{domain, call.code};
         tool->on_call({api, call.start, call.end, call.thread, uint32_t(call.correlation), 0});
       },
-      // Thread 0 gives them buffers of their own, which overtake those of their calls.
-      [&](const Activity& work) { tool->on_work(work_of(recording, work), 0, work.correlation); });
+      [&](const Activity& work) {
+        tool->on_work(work_of(recording, work), kReplay, work.correlation);
+      });
 }

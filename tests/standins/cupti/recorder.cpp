@@ -24,6 +24,11 @@ uint64_t stamp(uint64_t time) {
   return origin ? (time - origin) * 27 / 10 : time;  // 2.7 GHz
 }
 
+uint64_t device_stamp(uint64_t time) {
+  static const bool latched = setting("LATCHED_DEVICE_CLOCK", 0);
+  return latched ? time : stamp(time);
+}
+
 void Recorder::enable(CUpti_ActivityKind kind, bool on) {
   if (on && (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER)) {
     for (auto& muted : muted_[kind == CUPTI_ACTIVITY_KIND_DRIVER]) muted = false;
@@ -86,7 +91,7 @@ void Recorder::on_work(const standin_work& work, uint32_t thread, uint32_t corre
     record.graphNodeId = work.graph_node_id;
   };
   const auto kernel = [&](auto& record, Buffers::Buffer& buffer) {
-    record.name = work.timed || !work.name ? work.name : buffer.keep(work.name);
+    record.name = thread == kReplay || !work.name ? work.name : buffer.keep(work.name);
     record.gridX = work.grid[0];
     record.gridY = work.grid[1];
     record.gridZ = work.grid[2];

@@ -1,0 +1,63 @@
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+from standins.cupti import DEFAULT_RELEASE
+from support import cupti, programs
+
+PRELUDE = """
+import json, os, sys, threading, time
+import otel_gpu
+from gpu import tracing
+from support import cupti
+
+span = tracing.tracer().start_as_current_span
+
+def wait_for(condition):
+    while not condition():
+        time.sleep(0.01)
+"""
+EPILOGUE = """
+tracing.flush()
+print(json.dumps(otel_gpu.stats()))
+"""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each further release is another stand-in to build, which `make test` has no time for."""
+    for item in items:
+        release = item.callspec.params.get("release") if hasattr(item, "callspec") else None
+        if item.path.is_relative_to(Path(__file__).parent) and release not in (
+            None,
+            DEFAULT_RELEASE,
+        ):
+            item.add_marker(pytest.mark.heavy)
+
+
+class Outcome:
+    def __init__(self, done, receiver):
+        *self.printed, stats = done.stdout.splitlines()
+        self.stats = json.loads(stats)
+        self.lost = {reason: count for reason, count in self.stats["dropped"].items() if count}
+        self.warnings = [line for line in done.stderr.splitlines() if line.startswith("otel_gpu:")]
+        self.spans = receiver.spans
+
+    @property
+    def kernels(self):
+        """Each kernel's name, with those of the spans above it."""
+        return {span.name: span.ancestors for span in self.spans("kernel")}
+
+
+@pytest.fixture
+def on_gpu(receiver):
+    """Runs source on the stand-in GPU under `otel-gpu run`. Keywords are the stand-in's."""
+
+    def run(source, *settings, **standin):
+        program = PRELUDE + textwrap.dedent(source) + EPILOGUE
+        ours = {"OTEL_GPU_DETAIL": "all"}
+        environments = cupti.environment(**standin), receiver.environment(), ours, *settings
+        return Outcome(programs.traced(program, *environments), receiver)
+
+    return run

@@ -1,0 +1,1 @@
+"""The suite for a real NVIDIA GPU. docs/testing.md says how to run it."""

@@ -1,0 +1,62 @@
+"""Runs every workload once, under a span of its name or else under torch.profiler.
+
+    python -m gpu.record [KINETO_TRACE]
+
+It prints the errors of the workloads that could not run, so that one does not cost the others.
+"""
+
+import contextlib
+import json
+import sys
+import time
+import traceback
+
+import torch
+
+from gpu import comparison, tracing, workloads
+from gpu.steps import synchronize
+
+
+def no_span(name):
+    return contextlib.nullcontext()
+
+
+def prepare(errors):
+    steps = {}
+    for name, workload in workloads.ALL.items():
+        try:
+            step = workload()
+            for _ in range(3):
+                step(no_span)
+            steps[name] = step
+        except Exception:
+            errors[name] = traceback.format_exc()
+    synchronize()
+    return steps
+
+
+def run(steps, span):
+    time.sleep(0.1)  # torch.profiler can lose the kernels at the very start of a session
+    for name, step in steps.items():
+        torch.zeros(comparison.divider_bytes(name), dtype=torch.uint8).to(workloads.DEVICE)
+        synchronize()
+        with span(name):
+            step(span)
+            synchronize()
+
+
+def main(kineto_trace=None):
+    errors = {}
+    if kineto_trace:
+        steps = prepare(errors)
+        with torch.profiler.profile() as profile:
+            run(steps, no_span)
+        profile.export_chrome_trace(kineto_trace)
+    else:
+        span = tracing.tracer().start_as_current_span
+        run(prepare(errors), span)
+    print(json.dumps(errors))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
