@@ -146,6 +146,10 @@ void SpanBuilder::add_packed(string_view packed_range) {
   for (string_view rest = range_attributes(packed_range); !rest.empty();) {
     const auto [name, type, value] = take_attribute(rest);
     const string_view clean_name = keep(clean_text(name));
+    // OTLP allows no empty key, and each only once. The first stands, so ours cannot be displaced.
+    const auto same = [&](const Attribute& other) { return other.key->name == clean_name; };
+    if (name.empty() || std::any_of(span_.attributes.begin(), span_.attributes.end(), same))
+      continue;
     const Key* key = keys::find(clean_name);
     if (!key) key = &keys_.emplace_back(clean_name);
     if (type == OTEL_GPU_TEXT) {

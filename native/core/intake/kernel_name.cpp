@@ -4,12 +4,17 @@
 
 #include <algorithm>
 #include <charconv>
+#include <csetjmp>
 #include <cstdlib>
 #include <initializer_list>
 #include <memory>
 #include <vector>
 
 #include "core/base/text.h"
+
+// Only in the static C++ runtime, which builds with sanitizers do without.
+extern "C" __attribute__((weak)) int __gcclibcxx_demangle_callback(
+    const char* mangled, void (*write)(const char*, size_t, void*), void* target);
 
 namespace otel_gpu {
 namespace {
@@ -110,6 +115,29 @@ std::string_view mangled_function(std::string_view name) {
   }
 }
 
+// A mangled name refers back to its own parts, so 250 bytes of nested templates can stand for
+// 100 MB. This stops the demangler, which holds only stack memory, once it has all that is shown.
+class Beginning {
+ public:
+  bool demangle(const std::string& name) {
+    if (setjmp(full_)) return true;
+    return __gcclibcxx_demangle_callback(name.c_str(), append, this) == 0;
+  }
+  std::string_view text() const { return {text_, size_}; }
+
+ private:
+  static void append(const char* piece, size_t size, void* target) {
+    auto& self = *static_cast<Beginning*>(target);
+    self.size_ += std::string_view(piece, size).copy(self.text_ + self.size_, kRoom - self.size_);
+    if (self.size_ == kRoom) std::longjmp(self.full_, 1);
+  }
+
+  static constexpr size_t kRoom = kLongestText + 4;
+  char text_[kRoom];
+  size_t size_ = 0;
+  std::jmp_buf full_;
+};
+
 std::string distinctive_part(std::string_view name) {
   if (starts_with(name, "_Z")) return std::string(mangled_function(name));
   constexpr std::string_view kUnnamed = "(anonymous namespace)::";
@@ -145,6 +173,10 @@ std::string distinctive_part(std::string_view name) {
 
 std::string demangle(const std::string& name) {
   if (!starts_with(name, "_Z")) return name;
+  if (__gcclibcxx_demangle_callback) {
+    Beginning beginning;
+    return beginning.demangle(name) ? std::string(beginning.text()) : name;
+  }
   const std::unique_ptr<char, void (*)(void*)> readable(
       abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
   return readable ? readable.get() : name;

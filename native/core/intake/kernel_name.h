@@ -7,6 +7,7 @@
 namespace otel_gpu {
 
 // The name as it was if it is not mangled, or is too long for the C++ runtime's demangler.
+// It may be cut a little past kLongestText.
 std::string demangle(const std::string& name);
 
 // The distinctive part of a name in valid UTF-8, at most 80 bytes: the function, and what it was
