@@ -20,7 +20,7 @@ test: build $(VENV)/.test
 	$(BIN)/pytest -m "not heavy" --ignore tests/gpu
 
 bench: build $(VENV)/.test
-	set -e; for benchmark in benchmarks/bench_*.py; do python $$benchmark; done
+	set -e; for benchmark in benchmarks/bench_*.py; do PYTHONPATH=tests python $$benchmark; done
 
 lint: build $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
