@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,8 @@ _NAME = "libotel_gpu.so"
 
 
 def _folder() -> Path:
+    if chosen := os.environ.get("_OTEL_GPU_BUILD"):  # private, for sanitizers and profiling
+        return Path(chosen).absolute()
     # Started in a checkout, Python imports the source folder rather than the installed one.
     installed = (Path(entry, "otel_gpu") for entry in sys.path)
     for folder in (*map(Path, otel_gpu.__path__), *installed):
