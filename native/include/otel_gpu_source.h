@@ -97,6 +97,7 @@ enum otel_gpu_value_type {
   OTEL_GPU_TEXT,     /* `count` bytes */
   OTEL_GPU_INTEGERS, /* `count` of int64_t */
   OTEL_GPU_REALS,    /* `count` of double */
+  OTEL_GPU_BOOLEANS, /* `count` of int64_t */
 };
 
 typedef struct otel_gpu_attribute {

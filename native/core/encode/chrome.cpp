@@ -50,10 +50,12 @@ struct Writer {
   }
 
   void value(int64_t integer) { *this << integer; }
+  void value(bool flag) { flag ? *this << "true" : *this << "false"; }
   void value(std::string_view text) { *this << Quoted{text}; }
   void value(double real) {
     // JSON has no such numbers.
-    if (!std::isfinite(real)) return value(std::isnan(real) ? "nan" : real > 0 ? "inf" : "-inf");
+    if (!std::isfinite(real))
+      return value(std::string_view(std::isnan(real) ? "nan" : real > 0 ? "inf" : "-inf"));
     char* const start = at;
     at = std::to_chars(at, at + 28, real).ptr;
     if (std::none_of(start, at, [](char c) { return c == '.' || c == 'e'; })) *this << ".0";
@@ -78,14 +80,15 @@ void write_value(Writer& out, const Attribute& attribute) {
     case Attribute::kReal:
       return out.value(attribute.real);
     case Attribute::kBoolean:
-      attribute.integer ? out << "true" : out << "false";
-      return;
+      return out.value(attribute.integer != 0);
     case Attribute::kText:
       return out.value(attribute.text());
     case Attribute::kIntegers:
       return out.array<int64_t>(attribute);
     case Attribute::kReals:
       return out.array<double>(attribute);
+    case Attribute::kBooleans:
+      return out.array<bool>(attribute);
     case Attribute::kTexts:
       return out.array<std::string_view>(attribute);
   }

@@ -130,6 +130,8 @@ void write_attribute(Writer& out, const Attribute& attribute) {
       return write_array(out, key, attribute.items<int64_t>(), attribute.count);
     case Attribute::kReals:
       return write_array(out, key, attribute.items<double>(), attribute.count);
+    case Attribute::kBooleans:
+      return write_array(out, key, attribute.items<bool>(), attribute.count);
     case Attribute::kTexts:
       return write_array(out, key, attribute.items<std::string_view>(), attribute.count);
   }

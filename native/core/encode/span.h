@@ -11,7 +11,7 @@
 namespace otel_gpu {
 
 struct Attribute {
-  enum Type : uint8_t { kInteger, kReal, kBoolean, kText, kIntegers, kReals, kTexts };
+  enum Type : uint8_t { kInteger, kReal, kBoolean, kText, kIntegers, kReals, kBooleans, kTexts };
 
   template <typename Item>
   const Item* items() const {

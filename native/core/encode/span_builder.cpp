@@ -160,6 +160,12 @@ void SpanBuilder::add_packed(string_view packed_range) {
     if (type == OTEL_GPU_INTEGER) span_.add(*key, take_front<int64_t>(bytes));
     if (type == OTEL_GPU_REAL) span_.add_real(*key, take_front<double>(bytes));
     if (type == OTEL_GPU_BOOLEAN) span_.add_flag(*key, take_front<int64_t>(bytes));
+    if (type == OTEL_GPU_BOOLEANS) {
+      std::string flags;
+      while (!bytes.empty()) flags += char(take_front<int64_t>(bytes) != 0);
+      const string_view kept = keep(std::move(flags));
+      span_.add(*key, Attribute::kBooleans, kept.data(), kept.size());
+    }
     if (type == OTEL_GPU_INTEGERS || type == OTEL_GPU_REALS) {
       std::vector<int64_t>& aligned = numbers_.emplace_back(value.size() / 8 + 1);
       value.copy(reinterpret_cast<char*>(aligned.data()), value.size());

@@ -35,7 +35,7 @@ size_t pack_attributes(char* out, const otel_gpu_attribute* attributes, size_t c
   size_t size = 0;
   for (size_t i = 0; i < count; ++i) {
     const otel_gpu_attribute& attribute = attributes[i];
-    if (!attribute.key || attribute.type > OTEL_GPU_REALS) continue;
+    if (!attribute.key || attribute.type > OTEL_GPU_BOOLEANS) continue;
     const AttributeHeader header{uint8_t(attribute.type), uint8_t(strnlen(attribute.key, 255)),
                                  uint16_t(value_size(attribute))};
     if (header.value_size && !attribute.value) continue;

@@ -71,15 +71,18 @@ void add_argument(Attributes& attributes, const char* key, const Value& argument
   int64_t integers[kListLimit];
   double reals[kListLimit];
   bool has_real = false;
+  bool all_boolean = true;
   for (size_t i = 0; i < count; ++i) {
     const Value& item = items[i];
     if (!item.is_scalar()) return;
+    all_boolean &= item.is_boolean();
     has_real |= item.is_real();
     integers[i] = item.is_boolean() ? item.boolean : item.integer;
     reals[i] = item.is_real() ? item.real : integers[i];
   }
   if (has_real) return attributes.add_list(key, OTEL_GPU_REALS, reals, items.size);
-  attributes.add_list(key, OTEL_GPU_INTEGERS, integers, items.size);
+  attributes.add_list(key, all_boolean ? OTEL_GPU_BOOLEANS : OTEL_GPU_INTEGERS, integers,
+                      items.size);
 }
 
 void Inputs::put_shape(const Value& input, int depth) {

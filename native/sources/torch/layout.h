@@ -57,7 +57,7 @@ constexpr size_t kDeviceType = 106;
 constexpr size_t kHasDevice = 108;
 constexpr size_t kPolicy = 110;
 constexpr uint8_t kCustomSizes = 0x08;  // the bit of kPolicy for nested and symbolic sizes
-constexpr int8_t kMeta = 9;  // the device type of tensors without data, as while compiling
+constexpr int8_t kMeta = 14;  // the device type of tensors without data, as while compiling
 constexpr size_t kInlineRank = 5;
 }  // namespace tensor
 
