@@ -1,7 +1,7 @@
-"""This process's place in a distributed job, as its launcher gives it."""
+"""This process's place in a distributed job, as its framework or its launcher gives it."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
@@ -10,6 +10,9 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
 
+# Kineto's distributedInfo, once torch.distributed has a process group.
+from_framework: dict[str, Any] = {}
+
 
 class Rank(NamedTuple):
     rank: int
@@ -17,6 +20,8 @@ class Rank(NamedTuple):
 
 
 def own() -> Rank | None:
+    if from_framework:
+        return Rank(from_framework["rank"], from_framework["world_size"])
     for names in _LAUNCHERS:
         rank, size = (os.environ.get(name, "") for name in names)
         if rank.isdecimal():

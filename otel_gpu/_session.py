@@ -12,7 +12,7 @@ from typing import Any
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from . import _context, _control, _settings, _sources
+from . import _context, _control, _settings, _sources, _torch
 from ._application import Application, global_provider
 from ._engine import Engine, packed_ids
 from ._export.outputs import Claim, Outputs
@@ -40,6 +40,8 @@ class Session:
         self.sources: _sources.Descriptions = {}
         self._metrics = Metrics(self.engine, self.outputs, lambda: self.application.resource)
         self._paused: bool = parent._paused if parent else False
+        self._handed_over = False
+        self.detail = "auto"
         self._order = _control.read_order(settings.control_file)
         self._timed_out_at: float | None = None
         self._ending = threading.Event()
@@ -49,6 +51,8 @@ class Session:
         self._stock_windows()
         _context.follow()
         self.sources = _sources.start(self.engine, self.settings)
+        _sources.start_annotators(self.engine)
+        _torch.follow()
         _sources.explain(self.sources, self.settings, say_if_no_gpu=say_if_no_gpu)
         if any(source["state"] == "ready" for source in self.sources.values()):
             self.outputs.prepare()
@@ -83,11 +87,17 @@ class Session:
                 return
             self.outputs.arrange(self.claims, time.monotonic() + _BRIEF_WAIT)
             usual = self.settings.detail or ("all" if self.outputs.only_chrome() else "auto")
-            self.engine.set_detail(usual if self._order in (None, "off") else str(self._order))
-            self.engine.set_paused(self._paused or self._order == "off")
+            self.detail = usual if self._order in (None, "off") else str(self._order)
+            self.engine.set_detail(self.detail)
+            self.engine.set_paused(self._paused or self._handed_over or self._order == "off")
 
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
+        self.arrange()
+
+    def set_handed_over(self, handed_over: bool) -> None:
+        """A pause for another profiler's sake, which the user's `resume` does not end."""
+        self._handed_over = handed_over
         self.arrange()
 
     def flush(self, seconds: float) -> bool:

@@ -11,6 +11,7 @@ from ._native import LIBRARY
 from ._settings import Settings
 
 VENDORS = ("cuda", "hip", "xpu")
+ANNOTATORS = ("torch", "nvtx", "nccl")
 SIMULATED = "simulated"
 Descriptions = dict[str, dict[str, str]]
 
@@ -38,6 +39,12 @@ def start(engine: Engine, settings: Settings, *, only_probe: bool = False) -> De
         except Exception as fault:
             found[name] = {"state": "failed", "problem": str(fault) or repr(fault)}
     return found
+
+
+def start_annotators(engine: Engine) -> None:
+    """They say what the other sources' work was for, and are idle until their library is used."""
+    for name in ANNOTATORS:
+        engine.add_source(str(LIBRARY), name)
 
 
 def _libraries(*, with_plugins: bool) -> dict[str, Callable[[], str]]:

@@ -37,7 +37,7 @@ def header(
         "baseTimeNanoseconds": origin.base_ns,
         "displayTimeUnit": "ms",
         # HolisticTraceAnalysis finds the rank by a text search that needs json's spaces.
-        "distributedInfo": rank._asdict() if rank else {"rank": 0},
+        "distributedInfo": rank._asdict() | _ranks.from_framework if rank else {"rank": 0},
     }
     name = {"name": str(attributes.get("service.name", "process"))}
     keys["traceEvents"] = [{"ph": "M", "name": "process_name", "pid": origin.pid, "args": name}]

@@ -1,0 +1,31 @@
+"""Makes a span of each wait for torch.compile."""
+
+from typing import Any
+
+from torch._dynamo.callback import callback_handler
+
+from .._native import lib
+from .wrapping import nothing, patch
+
+# PyTorch reports only the outermost, so there is at most one.
+_open: list[int] = []
+
+
+def install() -> None:
+    # Callbacks registered in the public way are lost at torch.compiler.reset().
+    patch(callback_handler, "run_start_callbacks", _begin, nothing)
+    patch(callback_handler, "run_end_callbacks", nothing, _end)
+
+
+def _begin(details: Any = None) -> None:
+    """Before PyTorch 2.8 there are no details."""
+    trigger = details.callback_trigger.name.lower() if details else ""
+    frame_and_count = str(details.compile_id) if details else ""
+    again = trigger == "dynamo" and frame_and_count.rpartition("/")[2] != "0"
+    name = b"torch.compile (recompilation)" if again else b"torch.compile"
+    _open.append(lib.otel_gpu_torch_begin_stall(name, trigger.encode(), frame_and_count.encode()))
+
+
+def _end(*_: object) -> None:
+    if _open:
+        lib.otel_gpu_torch_end_stall(_open.pop())

@@ -1,0 +1,79 @@
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+from standins import build
+from standins import cupti as standin
+from support import cupti, programs
+
+START = """
+import ctypes, os
+from support import application, cupti
+request = application.span("request")
+"""
+
+
+@pytest.fixture(scope="module")
+def user_library():
+    include = distribution("nvidia-nvtx").locate_file("nvidia/cu13/include")
+    source = Path(__file__).with_name("nvtx_user.cpp")
+    return build.library("nvtx/libuser.so", [source], ["-isystem", include, standin.driver()])
+
+
+def ranges_over_kernels(receiver, source, *settings):
+    programs.traced(START + source, cupti.environment(), receiver.environment(), *settings)
+    return {span.name: span.ancestors[1:] for span in receiver.spans("kernel")}
+
+
+def test_ranges_from_cpp(receiver, user_library):
+    source = f"with request: ctypes.CDLL({str(user_library)!r}).each_kind_of_range()"
+    assert ranges_over_kernels(receiver, source) == {
+        "deep": ["registered", "wide é", "narrow", "scoped", "request"],
+        "shallow": ["scoped", "request"],
+    }
+    domains = {s.name: s.attributes.get("gpu.range.domain") for s in receiver.spans("range")}
+    assert domains == {"registered": "solver", "wide é": None, "narrow": None, "scoped": None}
+
+
+def test_unbalanced_and_very_deep_ranges(receiver, user_library):
+    source = f"with request: assert ctypes.CDLL({str(user_library)!r}).unbalanced_ranges() & 1"
+    found = ranges_over_kernels(receiver, source)
+    assert found == {"inside": ["nested", "request"], "outside": ["request"]}
+
+
+def test_ranges_from_python_with_a_stack_for_each_domain(receiver):
+    source = """
+import nvtx
+with request, nvtx.annotate("layer"):
+    nvtx.push_range("first", domain="a")
+    nvtx.push_range("second", domain="b")
+    cupti.launch("both")
+    nvtx.pop_range(domain="a")
+    cupti.launch("one")
+    nvtx.pop_range(domain="b")
+"""
+    assert ranges_over_kernels(receiver, source) == {
+        "both": ["second", "first", "layer", "request"],
+        "one": ["second", "first", "layer", "request"],
+    }
+
+
+def test_endless_new_names_take_bounded_memory(receiver):
+    source = """
+import nvtx
+with request:
+    for number in range(3000):
+        nvtx.push_range(f"{number:0500}")
+        if number in (0, 2999):
+            cupti.launch(f"kernel_{number}")
+        nvtx.pop_range()
+"""
+    found = ranges_over_kernels(receiver, source)
+    assert found["kernel_0"][0].strip("0") in ("", "...", "…")
+    assert found["kernel_2999"][0] == "NVTX range (too many names)"
+
+
+def test_another_tools_injection_is_left_in_place(receiver, user_library):
+    source = f"with request: ctypes.CDLL({str(user_library)!r}).each_kind_of_range()"
+    found = ranges_over_kernels(receiver, source, {"NVTX_INJECTION64_PATH": "libtheirs.so"})
+    assert found == {"deep": ["request"], "shallow": ["request"]}

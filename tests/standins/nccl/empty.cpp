@@ -1,0 +1,1 @@
+// A user's plug-in, of which only the presence matters.

@@ -1,0 +1,98 @@
+"""A real PyTorch for child processes, whose operators can launch on the stand-in GPU.
+
+The test passes `pytorch.environment()` to the child, which calls `pytorch.operators()`.
+"""
+
+import functools
+import os
+import re
+import sysconfig
+import zlib
+from pathlib import Path
+
+from standins import build
+from standins import cupti as standin
+
+from support import cupti
+
+PROGRAMS = build.ROOT / "tests/pytorch/programs"
+
+
+def site():
+    """The folder that holds the `torch` package, or None."""
+    if chosen := os.environ.get("OTEL_TEST_TORCH"):
+        return Path(chosen).resolve()
+    release = re.search(r"TORCH_RELEASE := (\S+)", (build.ROOT / "make/torch.mk").read_text())[1]
+    python = sysconfig.get_python_version()
+    prefix = build.CACHE / f"torch-{release}-py{python}"
+    return prefix / f"lib/python{python}/site-packages" if (prefix / ".complete").exists() else None
+
+
+def folders():
+    """Of headers and of libraries, which conda keeps outside the package."""
+    home = site() / "torch"
+    if not (home / "include/ATen").exists():
+        home = site().parents[2]
+    return home / "include", home / "lib"
+
+
+@functools.cache
+def library():
+    include, lib = folders()
+    flags = ["-std=c++20", "-O0", "-DNDEBUG", "-fno-access-control", "-Wno-invalid-offsetof"]
+    flags += ["-isystem", include, "-isystem", include / "torch/csrc/api/include"]
+    flags += [f"-L{lib}", "-lc10", "-ltorch_cpu", standin.driver()]
+    # Built again when the declarations that it checks change.
+    declared = b"".join(p.read_bytes() for p in sorted(build.ROOT.glob("native/sources/torch/*.h")))
+    flags += [f"-I{build.ROOT / 'native'}", f"-DDECLARATIONS={zlib.crc32(declared)}"]
+    release = next(site().glob("torch-*-info")).stem
+    return build.library(f"pytorch/{release}/liboperators.so", ["pytorch/operators.cpp"], flags)
+
+
+def plain_environment():
+    """With no GPU."""
+    return {
+        "PYTHONPATH": f"{build.ROOT / 'tests'}{os.pathsep}{site()}",
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "TORCHINDUCTOR_CACHE_DIR": str(build.BUILD / "pytorch/inductor"),
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    }
+
+
+def environment():
+    # The stand-in driver would bring in the system's C++ library, which is too old for conda's.
+    condas = folders()[1] / "libstdc++.so.6"
+    newer = {"LD_PRELOAD": str(condas)} if condas.exists() else {}
+    return plain_environment() | cupti.environment() | newer | {"STANDIN_OPERATORS": str(library())}
+
+
+@functools.cache
+def operators():
+    """Those of standins/pytorch/operators.cpp."""
+    import torch
+
+    torch.ops.load_library(os.environ["STANDIN_OPERATORS"])
+    return torch.ops.standin
+
+
+def through_device(tensor, work):
+    """A result whose backward node does `work`, on autograd's thread for a device."""
+    import torch
+
+    class OnDevice(torch.autograd.Function):
+        @staticmethod
+        def forward(context, tensor):
+            torch.ops.standin.launch("forward_kernel")
+            return torch.ops.standin.device_tensor()
+
+        @staticmethod
+        def backward(context, gradient):
+            work()
+            return torch.ones_like(tensor)
+
+    return OnDevice.apply(tensor)
+
+
+def on_device_thread(tensor, work):
+    through_device(tensor, work).backward(operators().device_tensor())
