@@ -78,6 +78,7 @@ struct Launch : Counted {
   explicit Launch(Call&& record) : call(std::move(record)) {}
 
   bool released = false;  // no longer waiting in the link stage
+  bool answered = false;  // the link stage has seen its work
   bool has_work = false;
   Fate fate = Fate::kPending;
   Call call;

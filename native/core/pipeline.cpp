@@ -89,7 +89,7 @@ void Pipeline::advance(Progress::Urgency urgency, Detail detail,
 
   linker_.expire(progress.now);
   attributor_.expire(progress);
-  selector_.advance(progress, detail, pauses);
+  selector_.advance(progress, released_.held_since, detail, pauses);
   writer_.post_due(urgency != Progress::kRoutine);
 }
 

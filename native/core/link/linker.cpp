@@ -40,6 +40,12 @@ void fill_gaps(Activity& activity, const Activity& expected) {
 
 void Linker::link(Batch& batch, const Watermarks& watermarks, const Progress& progress,
                   Released& out) {
+  join(batch, watermarks, progress, out);
+  recover(watermarks, progress, out);
+}
+
+void Linker::join(Batch& batch, const Watermarks& watermarks, const Progress& progress,
+                  Released& out) {
   for (Call& call : batch.calls) add(std::move(call));
   release_calls(watermarks, progress, out);
 
@@ -59,6 +65,7 @@ void Linker::link(Batch& batch, const Watermarks& watermarks, const Progress& pr
   };
   retry_waiting(0);
   for (Activity& activity : batch.activities) {
+    if (recoveries_[activity.source].adopt(activity)) continue;
     if (!try_release(activity, false)) waiting.push_back(std::move(activity));
   }
   if (waiting.size() <= most) return;
@@ -66,6 +73,24 @@ void Linker::link(Batch& batch, const Watermarks& watermarks, const Progress& pr
   release_calls({}, {progress.now, progress.horizon, Progress::kFlush}, out);
   retry_waiting(0);
   if (waiting.size() > most) retry_waiting(waiting.size() - most);
+}
+
+void Linker::recover(const Watermarks& watermarks, const Progress& progress, Released& out) {
+  const uint64_t lost = counters_.lost();
+  const bool more_lost = std::exchange(lost_before_, lost) != lost;
+  const size_t joined = out.activities.size();
+  out.held_since = kNever;
+  for (size_t source = 0; source < kMostSources; ++source) {
+    Recovery& recovery = recoveries_[source];
+    if (more_lost) recovery.note_loss(progress.now);
+    recovery.resolve(watermarks[source], progress, memory_, out.activities);
+    out.held_since = std::min(out.held_since, recovery.held_since());
+  }
+  for (size_t i = joined; i < out.activities.size(); ++i) {
+    auto& [kernel, launch, match] = out.activities[i];
+    if (!launch) counters_.count(Flaw::kOrphan);
+    if (launch && launch->call.expects) fill_gaps(kernel, *launch->call.expects);
+  }
 }
 
 void Linker::add(Call&& call) {
@@ -77,7 +102,8 @@ void Linker::add(Call&& call) {
     Call& kept = twin->call;
     if (!twin->released && outranks(call, kept)) std::swap(call, kept);
     if (!kept.expects) kept.expects = std::move(call.expects);
-    kept.flags |= call.flags & OTEL_GPU_CALL_GRAPH;
+    kept.flags |=
+        call.flags & (OTEL_GPU_CALL_GRAPH | OTEL_GPU_CALL_FIRST | OTEL_GPU_CALL_AFTER_GAP);
     return;
   }
   const Ref<Launch>& launch = waiting_calls_.emplace_back(new Launch(std::move(call)));
@@ -97,6 +123,7 @@ void Linker::release_calls(const Watermarks& watermarks, const Progress& progres
     launch->released =
         i < excess || launch->call.end + kMillisecond < watermarks[launch->call.source];
     if (launch->released) {
+      recoveries_[launch->call.source].add(*launch);
       out.calls.push_back(std::move(launch));
     } else {
       waiting_calls_[kept++] = std::move(launch);
@@ -117,6 +144,7 @@ Launch* Linker::launch_of(const Activity& activity) const {
 bool Linker::release(Activity& activity, Time orphan_before, bool crowded, Released& out) {
   Launch* launch = launch_of(activity);
   if (launch && launch->released) {
+    recoveries_[activity.source].add(activity, *launch);
     if (launch->call.expects) fill_gaps(activity, *launch->call.expects);
     out.activities.push_back({std::move(activity), launch, Match::kExact});
     return true;

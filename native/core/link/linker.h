@@ -6,6 +6,7 @@
 
 #include "core/intake/inbox.h"
 #include "core/link/launch_table.h"
+#include "core/link/recovery.h"
 
 namespace otel_gpu {
 
@@ -15,6 +16,7 @@ using Watermarks = std::array<Time, kMostSources>;
 struct Released {
   std::vector<Ref<Launch>> calls;
   std::vector<Linked> activities;
+  Time held_since = kNever;  // kernels that started after this may still be waiting for a launch
 };
 
 // A call waits for its source's watermark, since one that encloses it may still come. An activity
@@ -31,6 +33,8 @@ class Linker {
 
  private:
   void add(Call&& call);
+  void join(Batch& batch, const Watermarks& watermarks, const Progress& progress, Released& out);
+  void recover(const Watermarks& watermarks, const Progress& progress, Released& out);
   void release_calls(const Watermarks& watermarks, const Progress& progress, Released& out);
   bool release(Activity& activity, Time orphan_before, bool crowded, Released& out);
   Launch* launch_of(const Activity& activity) const;
@@ -39,6 +43,8 @@ class Linker {
   Counters& counters_;
   Fates& fates_;
   std::array<LaunchTable, kMostSources> tables_;
+  std::array<Recovery, kMostSources> recoveries_;
+  uint64_t lost_before_ = 0;
   std::vector<Ref<Launch>> waiting_calls_;
   std::vector<Activity> waiting_activities_;
 };

@@ -42,13 +42,13 @@ void Selector::add_step(Scope& step) {
   shares_.expect(step);
 }
 
-void Selector::advance(const Progress& progress, Detail detail,
+void Selector::advance(const Progress& progress, Time held_since, Detail detail,
                        const std::vector<Interval>& pauses) {
   progress_ = progress;
   unlimited_ = detail == Detail::kAll;
   pauses_ = &pauses;
-  quiet_since_ =
-      ring_.quiet_since(progress.urgency == Progress::kRoutine ? progress.horizon : kNever);
+  const Time horizon = progress.urgency == Progress::kRoutine ? progress.horizon : kNever;
+  quiet_since_ = ring_.quiet_since(std::min(horizon, held_since));
   if (const uint64_t lost = counters_.lost(); std::exchange(lost_, lost) != lost) {
     last_loss_ = progress.now;
   }

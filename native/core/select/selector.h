@@ -18,7 +18,8 @@ class Selector {
 
   void add_step(Scope& step);
   // `pauses` are the recent times in which the sources were off.
-  void advance(const Progress& progress, Detail detail, const std::vector<Interval>& pauses);
+  void advance(const Progress& progress, Time held_since, Detail detail,
+               const std::vector<Interval>& pauses);
 
   uint64_t summaries_over_budget() const { return summaries_over_budget_; }
 

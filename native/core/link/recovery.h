@@ -1,0 +1,47 @@
+// Finds the launches of one source's kernels that come with correlation id 0, the strays, from
+// their names, their queues' order and time. A wrong link is worse than none.
+#pragma once
+
+#include <vector>
+
+#include "core/base/settings.h"
+#include "core/link/gaps.h"
+#include "core/link/suspects.h"
+
+namespace otel_gpu {
+
+class Recovery {
+ public:
+  // Each call as it is released, and each activity as it is linked by its id.
+  void add(Launch& launch);
+  void add(const Activity& activity, Launch& launch);
+  // Takes the activity if it is a stray, until `resolve` gives it back.
+  bool adopt(Activity& activity);
+  // Some record is gone, and may have been a launch or a stray.
+  void note_loss(Time now) { gaps_.add_all_until(now); }
+
+  // Adds the strays that need wait no longer to `out`, with their launches where found.
+  void resolve(Time watermark, const Progress& progress, const MemoryShares& memory,
+               std::vector<Linked>& out);
+  // The start of the earliest stray that is still held.
+  Time held_since() const;
+
+ private:
+  void take_calls();
+  bool all_were_seen(const Queue& queue) const;
+  bool try_first(Queue& queue, bool last_chance, std::vector<Linked>& out);
+  Queue* with_earliest_stray();
+  void expire(Time now, const MemoryShares& memory);
+
+  // Nothing is kept for a source whose launches say nothing of their work.
+  bool is_active_ = false;
+  std::vector<Ref<Launch>> new_calls_;
+  Gaps gaps_;
+  Queues queues_;
+  Suspects suspects_{queues_};
+  Time unsure_until_ = kLongAgo;     // the end of a gap that is yet to be added
+  Time forgotten_until_ = kLongAgo;  // the launches of kernels before this
+  size_t held_ = 0;
+};
+
+}  // namespace otel_gpu

@@ -1,0 +1,62 @@
+// One source's kernel launches that have shown no work, and the reasoning that picks a stray's own.
+//
+// It rests on three things: a queue starts kernels in the order of their launches, a stream keeps
+// to its queue, and outside gaps every launch is reported.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "core/link/queues.h"
+
+namespace otel_gpu {
+
+class Suspects {
+ public:
+  explicit Suspects(const Queues& queues) : queues_(queues) {}
+
+  void add(Launch& launch);
+  // `waits` are synchronisations, by start. They end the time in which a launch can have run.
+  void arrange(const std::vector<const Call*>& waits);
+  // A kernel seemed to start this long before its launch.
+  void note_skew(Time lead) { skew_ = std::max(skew_, 2 * lead); }
+  Time skew() const { return skew_; }
+
+  // The only launch that the queue's first stray can have, if there is such a one. All earlier
+  // kernels of the queue have come, and with `last_chance` all later ones too.
+  Launch* identify(const Queue& queue, bool last_chance);
+  // The stray stays unlinked, so any launch that fits it may have had its kernel now.
+  void leave_unlinked(const Stray& stray, bool all_were_seen);
+
+  struct Forgotten {
+    Time launched_until = kLongAgo;  // of those that may yet run
+    Time ran_until = kLongAgo;       // of the others
+  };
+  Forgotten expire(Time launched_before, size_t most);
+
+ private:
+  struct Suspect {
+    const Call& call() const { return launch->call; }
+
+    Ref<Launch> launch;
+    bool owes_kernel;  // it surely has exactly one, which has not been seen
+    Time done_by = kNever;
+  };
+  struct Count {
+    size_t launches = 0, kernels = 0;
+    bool is_closed = false;
+  };
+
+  std::vector<Suspect*> fitting(const Stray& stray);
+  Count count_run(const Suspect& first, const Queue& queue, bool last_chance) const;
+  void doubt_unexplained(const Activity& kernel);
+  void eliminate(const std::vector<Suspect*>& group);
+
+  const Queues& queues_;
+  std::deque<Suspect> open_;  // by start
+  // For each recent stray that stayed unlinked, the launches of which one is its own.
+  std::deque<std::vector<Ref<Launch>>> groups_;
+  Time skew_ = 0;
+};
+
+}  // namespace otel_gpu
