@@ -4,7 +4,7 @@ AMD_WHEEL_FOLDER := $(OTEL_TEST_CACHE)/amd-headers-$(subst ==,-,$(AMD_WHEEL))
 AMD_INCLUDE := triton/backends/amd/include
 
 .PHONY: test-amd
-test-amd: $(VENV)/.test $(AMD_WHEEL_FOLDER)
+test-amd: build $(VENV)/.test $(AMD_WHEEL_FOLDER)
 	AMD_HEADERS=$(AMD_WHEEL_FOLDER)/$(AMD_INCLUDE) $(BIN)/pytest -m heavy tests/hip
 
 # Renamed into place, so that two checkouts may ask at once.

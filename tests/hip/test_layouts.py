@@ -21,8 +21,6 @@ MEANINGS = {
     "kSharedUnsigned": "",
     "kStream": "",
     "kStreamResult": "",
-    "kStartEvent": "startEvent",
-    "kStopEvent": "stopEvent",
     "kBytes": "sizeBytes count",
     "kCount16": "",
     "kCount32": "",
@@ -73,6 +71,8 @@ def meaning(call, kind, name):
         return None
     if name.startswith("sharedMem"):
         return "kSharedSize" if kind == "size_t" else "kSharedUnsigned"
+    if name == "count" and "MemOp" in call:
+        return None
     if name == "count" and (bits := re.search("D(16|32)", call)):
         return f"kCount{bits[1]}"
     if name in ("f", "func") and kind == "void*":

@@ -8,13 +8,13 @@ from dataclasses import replace
 from standins import amd
 
 from replaying import Player
+from replaying.amd_streams import Streams, is_launch
 from replaying.recording import KERNEL, MEMCPY, MEMSET, Activity
 
 # An activity's code, as standins/amd/replay.cpp reads it: a copy kind, and these bits.
 BY_KERNEL, IN_GRAPH, REQUEST = 8, 16, 32
 COPY_KINDS = {"HtoH": 0, "HtoD": 1, "DtoH": 2, "DtoD": 3}
 CPU_NODES = 2
-MOST_STREAMS = 4096
 TAKE_WORK_ITEMS = ("hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel")
 
 
@@ -31,34 +31,21 @@ def prepare(recording, tracer):
     for activity in activities:
         work[activity.correlation].append(activity)
     unnumbered = work.pop(0, [])
-    idle = [call for call in calls if _is_launch(call) and call.correlation not in work]
-    likely = _likely_work(idle, unnumbered)
+    idle = [call for call in calls if is_launch(call) and call.correlation not in work]
     numbered = {call.correlation for call in calls}
     began_late = not work.keys() <= numbered or _outnumber(unnumbered, idle)
 
-    streams = _stream_numbers(activities)
-    # Some traces give the stream's handle, and one piece of its work then places all its calls.
-    by_handle = {}
-    for known in (work, {key: [kernel] for key, kernel in likely.items()}):
-        for call in calls:
-            if call.correlation in known and "stream" in call.args:
-                by_handle.setdefault(call.args["stream"], known[call.correlation][0])
+    streams = Streams(calls, work, unnumbered)
     requests = []
     for number, call in enumerate(calls):
         call.code = number
         own = work.get(call.correlation, [])
-        sample = own[0] if own else likely.get(call.correlation)
-        place = sample if own else by_handle.get(call.args.get("stream"), sample)
-        request = _request(call, sample)
-        if place:
-            request.device, request.stream = place.device, streams[place.device, place.stream]
-        else:
-            request.device = activities[0].device if activities else 0
-            request.stream = max(streams.values(), default=0) + 1  # one that has no work
+        request = _request(call, own[0] if own else None)
+        request.device, request.stream = streams.of(call)
         requests.append(request)
         for activity in own:
             activity.code |= IN_GRAPH * (call.name == "hipGraphLaunch")
-    shapes = {call.correlation: (call, requests[call.code]) for call in calls if _is_launch(call)}
+    shapes = {call.correlation: (call, requests[call.code]) for call in calls if is_launch(call)}
     for activity in activities:
         _count_work_items(activity, *shapes.get(activity.correlation, (None, None)))
     devices = max((activity.device + 1 for activity in activities), default=1)
@@ -75,32 +62,12 @@ def prepare(recording, tracer):
     return Player(folder / amd.HIP, environment)
 
 
-def _is_launch(call):
-    return "Launch" in call.name and "Kernel" in call.name
-
-
 def _copy_code(activity):
     """HIP copies within a device by a kernel, and the SDK gives those alone a queue."""
     if activity.kind != MEMCPY:
         return 0
     kind = next((code for name, code in COPY_KINDS.items() if name in activity.name), 3)
     return kind | BY_KERNEL * (kind == COPY_KINDS["DtoD"])
-
-
-def _likely_work(launches, unnumbered):
-    """For each launch without work, a kernel with id 0 that shows which stream it was on.
-
-    Traces seldom record a launch's stream. The pairing decides nothing else.
-    """
-    left = defaultdict(list)
-    for activity in sorted(unnumbered, key=lambda activity: activity.start):
-        left[activity.name].append(activity)
-        left[None].append(activity)
-    likely = {}
-    for call in sorted(launches, key=lambda call: -call.start):
-        if kernels := left[call.args.get("kernel")]:
-            likely[call.correlation] = kernels.pop() if len(kernels) > 1 else kernels[0]
-    return likely
 
 
 def _outnumber(unnumbered, launches):
@@ -117,34 +84,21 @@ def _outnumber(unnumbered, launches):
     return False
 
 
-def _stream_numbers(activities):
-    """By device and queue. A stream has its queue's number, unless another device has taken it."""
-    places = sorted({(activity.stream, activity.device) for activity in activities})
-    taken = {queue for queue, _ in places}
-    spare = (number for number in range(1, MOST_STREAMS + len(places)) if number not in taken)
-    numbers, given = {}, set()
-    for queue, device in places:
-        usable = queue == 0 or (queue < MOST_STREAMS and queue not in given)
-        numbers[device, queue] = queue if usable else next(spare)
-        given.add(queue)
-    return numbers
-
-
 def _request(call, work):
     """The call's arguments, which travel in the file as one more activity."""
     args = call.args
     request = Activity(0, 0, 0, "", KERNEL, code=REQUEST, graph_node_id=call.code)
     if not work:
-        return replace(request, name=args.get("kernel", ""))
-    if not _is_launch(call):
+        work = replace(request, kind=MEMCPY if "Memcpy" in call.name else KERNEL)
+    if not is_launch(call):
         size = str(args.get("bytes", args.get("size", "")))
         request.bytes = work.bytes or (int(size) if size.isdigit() else 0)
         request.kind = MEMSET if "Memset" in call.name else work.kind
         kind = str(args.get("kind"))
         request.code |= int(kind) if kind in ("0", "1", "2", "3") else work.code & 3
         return request
-    request.name = args.get("kernel", work.name if work.correlation else "")
-    own = work.correlation and any(work.grid)
+    request.name = args.get("kernel", work.name)
+    own = any(work.grid)
     request.grid = work.grid if own else tuple(args.get("grid") or work.grid)
     request.block = work.block if own else tuple(args.get("block") or work.block)
     request.shared_memory = args.get("shared memory", work.shared_memory)

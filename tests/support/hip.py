@@ -75,10 +75,10 @@ def call(api, request=None, *work, result=0):
     return runtime().standin_call(api.encode(), *arguments, result)
 
 
-def work(kind, stream=7, duration_ns=10_000, delay_ns=0, device=0, **fields):
+def work(kind, stream=7, duration_ns=10_000, overlap_ns=0, device=0, **fields):
     """`gpu` is the machine's number for the device, where that is not the application's."""
     fields = {"gpu": device, "queue": stream, "device": device, "stream": stream, **fields}
-    return Work(kind=kind, start=delay_ns, end=delay_ns + duration_ns, **fields)
+    return Work(kind=kind, start=-overlap_ns, end=duration_ns - overlap_ns, **fields)
 
 
 def kernel(name, *place, grid=(1, 1, 1), block=(64, 1, 1), work_items=None, **fields):

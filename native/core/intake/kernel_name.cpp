@@ -171,7 +171,10 @@ std::string distinctive_part(std::string_view name) {
 
 }  // namespace
 
-std::string demangle(const std::string& name) {
+std::string demangle(const std::string& symbol) {
+  // In some code objects, the symbol is that of the kernel's descriptor.
+  const bool descriptor = symbol.size() > 3 && symbol.compare(symbol.size() - 3, 3, ".kd") == 0;
+  const std::string name = symbol.substr(0, symbol.size() - (descriptor ? 3 : 0));
   if (!starts_with(name, "_Z")) return name;
   if (__gcclibcxx_demangle_callback) {
     Beginning beginning;

@@ -48,11 +48,6 @@ Recorder::Recorder(const otel_gpu_host* host, bool runtime_started)
   devices_.read_visibility();
 }
 
-void Recorder::use(Tracer tracer, Clock clock) {
-  tracer_ = tracer;
-  clock_ = clock;
-}
-
 void Recorder::note_gap() { next_flags_ = OTEL_GPU_CALL_AFTER_GAP; }
 
 Recorder::Thread& Recorder::this_thread() {
@@ -155,19 +150,18 @@ Recorder::Stream Recorder::identify(uintptr_t handle, Thread& thread) {
   return streams_[handle] = {++last_stream_id_, device_of(handle)};
 }
 
-// For kernels that come with correlation id 0, as happens under roctracer to launches that carry
-// an event. Returns false if such a launch may have failed, which roctracer does not say.
-bool Recorder::name_kernel(const Callback& callback, otel_gpu_activity& work) const {
+// For kernels that come with correlation id 0, as those of launches with an event do before ROCm
+// 6.2. The launch has succeeded, so its function is valid, and loaded on its stream's device.
+const char* Recorder::name_of_kernel(const Callback& callback, uintptr_t stream) const {
   const auto pointer = [&](Argument argument) {
     return callback.operation.read<void*>(callback.arguments, argument).value_or(nullptr);
   };
   if (void* function = pointer(kHostFunction); function && hip_.name_of_host_function) {
-    work.name = hip_.name_of_host_function(function, 0);
-  } else if (void* module = pointer(kModuleFunction); module && hip_.name_of_module_function) {
-    work.name = hip_.name_of_module_function(module);
+    return hip_.name_of_host_function(function, stream > kPerThreadStream ? stream : 0);
   }
-  const bool has_event = pointer(kStartEvent) || pointer(kStopEvent);
-  return !has_event || !hip_.peek_at_last_error || hip_.peek_at_last_error() == 0;
+  void* function = pointer(kModuleFunction);
+  return function && hip_.name_of_module_function ? hip_.name_of_module_function(function)
+                                                  : nullptr;
 }
 
 void Recorder::record(const Callback& callback, Request& request, Thread& thread,
@@ -184,14 +178,22 @@ void Recorder::record(const Callback& callback, Request& request, Thread& thread
   call.expects = &work;
   call.thread = thread.id;
   call.kind = sync ? OTEL_GPU_SYNC : OTEL_GPU_LAUNCH;
+  if (role == Role::kMayLaunch) {
+    call.kind = OTEL_GPU_MAY_LAUNCH;
+    work.kind = OTEL_GPU_MEMSET;  // at most: never one of the program's kernels
+  }
   if (role == Role::kGraph || role == Role::kKernelPerDevice) call.flags |= OTEL_GPU_CALL_GRAPH;
   if (role == Role::kSyncDevice) call.flags |= OTEL_GPU_CALL_WHOLE_DEVICE;
   if (callback.operation.blocks()) call.flags |= OTEL_GPU_CALL_BLOCKS;
   if (const int error = callback.result.value_or(0)) {
     call.error = hip_.name_of_error ? hip_.name_of_error(error) : "hipErrorUnknown";
   }
-  if (tracer_ == Tracer::kRoctracer && !name_kernel(callback, work)) {
+  // roctracer gives no result, and HIP's last error may be left from an earlier call.
+  if (!sync && !callback.result && hip_.peek_at_last_error && hip_.peek_at_last_error()) {
     call.kind = OTEL_GPU_MAY_LAUNCH;
+  }
+  if (call.kind == OTEL_GPU_LAUNCH && !call.error) {
+    work.name = name_of_kernel(callback, request.stream.value_or(0));
   }
   int device = role == Role::kSyncDevice ? device_of(0) : -1;
 

@@ -35,7 +35,7 @@ class Recorder {
   const otel_gpu_host* host() const { return host_; }
   Devices& devices() { return devices_; }
 
-  void use(Tracer tracer, Clock clock);
+  void use(Clock clock) { clock_ = clock; }
   bool was_called() const { return called_; }
   // Calls may have gone unseen since the last one.
   void note_gap();
@@ -75,7 +75,7 @@ class Recorder {
   uint64_t now() const;
   void track_streams(const Callback& callback, const Request& request);
   void record(const Callback& callback, Request& request, Thread& thread, uint64_t start_ns);
-  bool name_kernel(const Callback& callback, otel_gpu_activity& work) const;
+  const char* name_of_kernel(const Callback& callback, uintptr_t stream) const;
   int device_of(uintptr_t stream) const;
   Stream identify(uintptr_t handle, Thread& thread);
 
@@ -83,7 +83,6 @@ class Recorder {
 
   const otel_gpu_host* host_;
   Devices devices_;
-  std::atomic<Tracer> tracer_{Tracer::kRocprofiler};
   std::atomic<Clock> clock_{nullptr};
   std::once_flag met_;
   std::atomic<bool> called_{false};

@@ -200,7 +200,7 @@ int Sdk::set_up() {
 
 void Sdk::collect(Recorder& recorder, bool on) {
   if (finalized) return;
-  recorder.use(Tracer::kRocprofiler, clock);
+  recorder.use(clock);
   const int status = on ? start_context(tracing_context) : stop_context(tracing_context);
   if (on && status != 0) {
     const std::string message =

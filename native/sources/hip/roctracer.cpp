@@ -125,7 +125,7 @@ bool Roctracer::resolve(const Library& library) {
 void Roctracer::collect(Recorder& recorder, bool on) {
   // While we are off, the registrations may be another client's.
   if (!collecting.exchange(on) && !on) return;
-  recorder.use(Tracer::kRoctracer, clock);
+  recorder.use(clock);
   // Calls first when switching on, so that no work is recorded without its launch.
   for (uint32_t operation = 0; operation < operations.size(); ++operation) {
     if (operations[operation].role() == Role::kUntraced) continue;

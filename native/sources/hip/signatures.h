@@ -16,6 +16,7 @@ enum class Role : uint8_t {
   kConfiguredKernel,  // hipLaunchByPtr
   kKernelPerDevice,
   kGraph,
+  kMayLaunch,
   kCopy,
   kFill,
   kSyncStream,
@@ -38,8 +39,6 @@ enum Argument : uint8_t {
   kSharedUnsigned,  // unsigned
   kStream,
   kStreamResult,  // hipStream_t*
-  kStartEvent,
-  kStopEvent,
   kBytes,
   kCount16,  // of 16-bit values
   kCount32,
@@ -72,8 +71,8 @@ enum CopyKind : int32_t { kHostToHost, kHostToDevice, kDeviceToHost, kDeviceToDe
 struct Signature {
   std::string_view name;
   Role role;
-  Argument arguments[10] = {};  // as far as the last that we read
-  CopyKind copy = kAnyCopy;     // where the name gives it
+  Argument arguments[8] = {};  // as far as the last that we read
+  CopyKind copy = kAnyCopy;    // where the name gives it
 };
 
 // clang-format off
@@ -81,7 +80,7 @@ inline constexpr Signature kSignatures[] = {
     {"hipLaunchKernel", Role::kKernel,
      {kHostFunction, kBlocks, kBlock, kOtherArray, kSharedSize, kStream}},
     {"hipExtLaunchKernel", Role::kKernel,
-     {kHostFunction, kBlocks, kBlock, kOtherArray, kSharedSize, kStream, kStartEvent, kStopEvent}},
+     {kHostFunction, kBlocks, kBlock, kOtherArray, kSharedSize, kStream}},
     {"hipLaunchCooperativeKernel", Role::kKernel,
      {kHostFunction, kBlocks, kBlock, kOtherArray, kSharedUnsigned, kStream}},
     {"hipModuleLaunchKernel", Role::kKernel,
@@ -89,11 +88,9 @@ inline constexpr Signature kSignatures[] = {
     {"hipModuleLaunchCooperativeKernel", Role::kKernel,
      {kModuleFunction, kBlocks, kBlock, kSharedUnsigned, kStream}},
     {"hipExtModuleLaunchKernel", Role::kKernel,
-     {kModuleFunction, kWorkItems, kBlock, kSharedSize, kStream, kOtherArray, kOtherArray,
-      kStartEvent, kStopEvent}},
+     {kModuleFunction, kWorkItems, kBlock, kSharedSize, kStream}},
     {"hipHccModuleLaunchKernel", Role::kKernel,
-     {kModuleFunction, kWorkItems, kBlock, kSharedSize, kStream, kOtherArray, kOtherArray,
-      kStartEvent, kStopEvent}},
+     {kModuleFunction, kWorkItems, kBlock, kSharedSize, kStream}},
     {"hipLaunchKernelExC", Role::kKernel, {kConfig, kHostFunction}},
     {"hipDrvLaunchKernelEx", Role::kKernel, {kConfig, kModuleFunction}},
     {"hipConfigureCall", Role::kConfigure, {kBlocks, kBlock, kSharedSize, kStream}},
@@ -102,6 +99,12 @@ inline constexpr Signature kSignatures[] = {
     {"hipLaunchCooperativeKernelMultiDevice", Role::kKernelPerDevice, {kParamsList}},
     {"hipModuleLaunchCooperativeKernelMultiDevice", Role::kKernelPerDevice, {kParamsList}},
     {"hipGraphLaunch", Role::kGraph, {kOtherWord, kStream}},
+    // HIP may run a kernel of its own for these. Untraced, it would come with correlation id 0.
+    {"hipStreamWriteValue32", Role::kMayLaunch, {kStream}},
+    {"hipStreamWriteValue64", Role::kMayLaunch, {kStream}},
+    {"hipStreamWaitValue32", Role::kMayLaunch, {kStream}},
+    {"hipStreamWaitValue64", Role::kMayLaunch, {kStream}},
+    {"hipStreamBatchMemOp", Role::kMayLaunch, {kStream}},
 
     {"hipMemcpy", Role::kCopy, {kOtherWord, kOtherWord, kBytes, kCopyKind}},
     {"hipMemcpyAsync", Role::kCopy, {kOtherWord, kOtherWord, kBytes, kCopyKind, kStream}},

@@ -23,6 +23,7 @@ const std::vector<Api>& apis() {
       {"hipLaunchCooperativeKernelMultiDevice", "l"},
       {"hipModuleLaunchCooperativeKernelMultiDevice", "l"},
       {"hipGraphLaunch", "ps"},
+      {"hipStreamWriteValue32", "sp"},
       {"hipMemcpy", "ppnk"},
       {"hipMemcpyAsync", "ppnks"},
       {"hipMemcpyWithStream", "ppnks"},

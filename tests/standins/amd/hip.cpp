@@ -13,6 +13,7 @@ namespace {
 
 // HIP reports work from a thread of its own, so a little after a wait for it has returned.
 constexpr uint64_t kReportDelayNs = 1'000'000;
+constexpr uint64_t kLaunchLatencyNs = 3'000;
 
 struct Device {
   std::recursive_mutex mutex;
@@ -59,7 +60,7 @@ uint64_t queue_work(const Invocation& call, bool traced, const Work* works, size
   for (Work work : std::vector(works, works + count)) {
     const uint64_t duration = work.end - work.start;
     uint64_t& busy_until = state.busy_until[{work.device, work.stream}];
-    work.start += std::max(now(), busy_until);
+    work.start += std::max(now() + kLaunchLatencyNs, busy_until);
     busy_until = end = work.end = work.start + duration;
     work.name = lasting(work.name);
     work.correlation = call.correlation;
@@ -98,12 +99,19 @@ void start_runtime() {
   std::call_once(once, [] { start_hsa(!sdk_was_invited && !tracer()); });
 }
 
+void report_later(const Work& work) {
+  const std::lock_guard lock(state.mutex);
+  state.running.push_back(work);
+}
+
 // Latest first, since nothing promises an order.
-void report_finished_work() {
+void report_finished_work(bool all) {
+  static auto& reporting = *new std::mutex;
+  const std::lock_guard one_at_a_time(reporting);
   std::vector<Work> finished;
   {
     const std::lock_guard lock(state.mutex);
-    const uint64_t time = now();
+    const uint64_t time = all ? UINT64_MAX : now();
     const auto runs = [&](const Work& work) { return work.end + kReportDelayNs > time; };
     const auto over = std::stable_partition(state.running.begin(), state.running.end(), runs);
     finished.assign(over, state.running.end());

@@ -8,6 +8,7 @@ namespace {
 
 // An activity's code: a copy kind, and these bits.
 constexpr uint32_t kCopyKindMask = 7, kByKernel = 8, kInGraph = 16, kRequest = 32;
+constexpr size_t kReportEvery = 256;
 
 Work work_of(const Recording& recording, const Activity& activity) {
   Work work{};
@@ -52,13 +53,16 @@ extern "C" void standin_replay(const char* file, uint64_t repeat, int one_thread
     call.thread = played.thread;
     if (call.api < apis().size() && enter(call, played.start)) leave(call, played.end);
   };
+  size_t played_work = 0;
   const auto on_activity = [&](const Activity& played) {
     if (played.code & kRequest || !tracer() || !tracer()->traces_work()) return;
     Work work = work_of(recording, played);
     tracer()->queued(work, true);
-    tracer()->finished(work);
+    report_later(work);
+    if (++played_work % kReportEvery == 0) report_finished_work();
   };
   recording.play(clock(), repeat, one_thread, on_call, on_activity);
+  report_finished_work(true);
 }
 
 }  // namespace standin::amd

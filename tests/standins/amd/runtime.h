@@ -63,7 +63,8 @@ class Tracer {
 
 // In HIP.
 void set_tracer(Tracer* tracer);
-void report_finished_work();
+void report_later(const Work& work);
+void report_finished_work(bool all = false);
 void forbid_calls(bool forbidden);
 void start_runtime();
 void create_streams(uint32_t last, uint32_t device);
