@@ -37,7 +37,9 @@ def time_spans():
         finally:
             hooks.update(ours)
 
-    without, with_ours = map(min, zip(*((unhooked(), each(traced)) for _ in range(100)), strict=True))
+    without, with_ours = map(
+        min, zip(*((unhooked(), each(traced)) for _ in range(100)), strict=True)
+    )
     added = with_ours / without - 1
     print(f"start_as_current_span: {without * 1e6:.1f} us bare, {added:.0%} more traced", end="")
     print(f" (target 20%: {measuring.verdict(added <= 0.2)})")
@@ -69,7 +71,9 @@ def time_busy_thread():
     kept = statistics.median(ratios)
     counts = otel_gpu.stats()
     print(f"a busy Python thread beside 200,000 kernels a second keeps {kept:.1%}", end="")
-    print(f" (quartiles {ratios[3]:.1%} and {ratios[-4]:.1%}; target 98%: {measuring.verdict(kept >= 0.98)})")
+    print(
+        f" (quartiles {ratios[3]:.1%} and {ratios[-4]:.1%}; target 98%: {measuring.verdict(kept >= 0.98)})"
+    )
     print(f"  {counts['records']:,} records, {sum(counts['dropped'].values()):,} dropped")
 
 
@@ -83,12 +87,17 @@ def time_start_up():
     pairs = [(seconds(*program), seconds("otel-gpu", "run", *program)) for _ in range(ROUNDS)]
     plain, traced = map(min, zip(*pairs, strict=True))
     added = traced - plain
-    print(f"otel-gpu run adds {added * 1e3:.0f} ms to {plain * 1e3:.0f} ms of importing the SDK", end="")
+    print(
+        f"otel-gpu run adds {added * 1e3:.0f} ms to {plain * 1e3:.0f} ms of importing the SDK",
+        end="",
+    )
     print(f" (target 50 ms: {measuring.verdict(added < 0.05)})")
 
 
 if __name__ == "__main__":
     with measuring.sink() as sink:
         for benchmark in (time_spans, time_busy_thread):
-            print(measuring.in_child(benchmark, settings=[sink.settings, cupti.environment()]), end="")
+            print(
+                measuring.in_child(benchmark, settings=[sink.settings, cupti.environment()]), end=""
+            )
     time_start_up()

@@ -28,7 +28,9 @@ def stock_sdk(path):
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=2 * SDK_SPANS))
+    provider.add_span_processor(
+        BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=2 * SDK_SPANS)
+    )
     tracer = provider.get_tracer("otel_gpu")
     launch = trace.SpanContext(1, 1, False, trace.TraceFlags(1))
     parent = trace.set_span_in_context(trace.NonRecordingSpan(launch))
@@ -90,7 +92,9 @@ def measure(trace):
     print(f" (target 100: {measuring.verdict(stock / ours >= 100)})")
     print(f"  ready-made bytes       {floor * 1e6:8.2f} us, {stock / floor:.0f} times less")
     each = (summarised - once) / (repeat * activities)
-    print(f"  only summarised        {each * 1e6:8.2f} us an activity, {part:.2f} of exported", end="")
+    print(
+        f"  only summarised        {each * 1e6:8.2f} us an activity, {part:.2f} of exported", end=""
+    )
     print(f" (target 0.25: {measuring.verdict(part <= 0.25)})")
 
 

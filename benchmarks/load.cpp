@@ -24,7 +24,8 @@ extern "C" void launch_paced(uint64_t kernels, uint64_t duration_ns) {
                   "std::array<char*, 3ul> >(int, std::array<char*, 3ul>)",
                   int(i % 40));
     standin_launch(name, 7, duration_ns);
-    if (i % 200 == 0) std::this_thread::sleep_until(start + std::chrono::nanoseconds(i * duration_ns));
+    if (i % 200 == 0)
+      std::this_thread::sleep_until(start + std::chrono::nanoseconds(i * duration_ns));
   }
   standin_call("cudaDeviceSynchronize", nullptr, 0, nullptr, 0);
 }
@@ -36,7 +37,8 @@ extern "C" void feed(const otel_gpu_host* host, uint64_t first, uint64_t count) 
   const uint32_t thread = syscall(SYS_gettid);
   for (uint64_t number = first; number < first + count;) {
     char name[80];
-    std::snprintf(name, sizeof name, "triton_poi_fused_add_mul_native_layer_norm_%lu", number / 100);
+    std::snprintf(name, sizeof name, "triton_poi_fused_add_mul_native_layer_norm_%lu",
+                  number / 100);
     const uint64_t now = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
     for (size_t i = 0; i < calls.size(); ++i) {
       calls[i].name = "cuLaunchKernel";
