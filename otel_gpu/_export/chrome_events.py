@@ -101,12 +101,24 @@ def _arguments(span: ReadableSpan) -> dict[str, Any]:
     arguments["otel.span_kind"] = span.kind.name
     if span.instrumentation_scope:
         arguments["otel.scope.name"] = _plain(span.instrumentation_scope.name)
+        if span.instrumentation_scope.version:
+            arguments["otel.scope.version"] = _plain(span.instrumentation_scope.version)
     if span.status.status_code is not StatusCode.UNSET:
         arguments["otel.status_code"] = span.status.status_code.name
     if span.status.description:
         arguments["otel.status_description"] = _plain(span.status.description)
     for key, value in (span.attributes or {}).items():
-        arguments[f"attribute.{key}" if key in _RESERVED else _plain(key)] = _plain(value)
+        is_reserved = key in _RESERVED or key.startswith(("otel.", "attribute."))
+        arguments[_plain(f"attribute.{key}" if is_reserved else key)] = _plain(value)
+    if span.events:
+        arguments["otel.events"] = [
+            {
+                "name": _plain(event.name),
+                "after_ns": _plain(event.timestamp - (span.start_time or 0)),
+                "attributes": _plain(event.attributes or {}),
+            }
+            for event in span.events
+        ]
     if span.links:
         linked = (link.context for link in span.links)
         arguments["links"] = [f"{to.trace_id:032x}-{to.span_id:016x}" for to in linked]
