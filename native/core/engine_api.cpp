@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/engine.h"
+#include "core/intake/kernel_name.h"
 
 using namespace otel_gpu;
 
@@ -112,6 +113,13 @@ const char* otel_gpu_take_warnings(otel_gpu_engine* handle) {
     }
     return '[' + items + ']';
   });
+}
+
+const char* otel_gpu_short_name(const char* kernel) try {
+  thread_local std::string name;
+  return (name = short_kernel_name(clean_text(demangle(kernel)))).c_str();
+} catch (const std::exception&) {
+  return "";
 }
 
 size_t otel_gpu_windows_wanted(otel_gpu_engine* handle) {

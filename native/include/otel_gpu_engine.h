@@ -30,6 +30,9 @@ int otel_gpu_stop(otel_gpu_engine*, double seconds);
 const char* otel_gpu_report(otel_gpu_engine*);
 const char* otel_gpu_take_warnings(otel_gpu_engine*);
 
+/* What a span of this kernel would be called. */
+const char* otel_gpu_short_name(const char* kernel);
+
 size_t otel_gpu_windows_wanted(otel_gpu_engine*);
 void otel_gpu_add_window(otel_gpu_engine*, const char* ids, int sampled);
 void otel_gpu_clear_windows(otel_gpu_engine*);

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 
 from .. import __version__
-from . import demo, doctor, run
+from . import convert, demo, doctor, report, run
 
-_SUBCOMMANDS = (run, demo, doctor)
+_SUBCOMMANDS = (run, demo, doctor, convert, report)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

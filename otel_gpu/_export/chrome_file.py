@@ -11,6 +11,7 @@ import socket
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from opentelemetry.sdk.resources import Resource
 
@@ -29,19 +30,37 @@ def header(
     origin: chrome_origin.Origin, resource: Resource | None, rank: _ranks.Rank | None
 ) -> bytes:
     """All up to the end of the first event, since every later one starts with a comma."""
+    process = describe_process(resource, rank)
+    name = {"name": str(process["resource"].get("service.name", "process"))}
+    first = {"ph": "M", "name": "process_name", "pid": origin.pid, "args": name}
+    start = opening(origin.base_ns, {"resource": process.pop("resource")}, **process)
+    return start + _to_json(first)
+
+
+def describe_process(resource: Resource | None, rank: _ranks.Rank | None) -> dict[str, Any]:
     attributes = dict(resource.attributes) if resource else {}
-    plain = json.loads(json.dumps(attributes, default=str), parse_constant=str)
-    keys: dict[str, object] = {
-        "schemaVersion": 1,
-        "otel_gpu": {"format": FORMAT_VERSION, "version": __version__, "resource": plain},
-        "baseTimeNanoseconds": origin.base_ns,
-        "displayTimeUnit": "ms",
-        # HolisticTraceAnalysis finds the rank by a text search that needs json's spaces.
+    return {
+        "resource": json.loads(json.dumps(attributes, default=str), parse_constant=str),
         "distributedInfo": rank._asdict() | _ranks.from_framework if rank else {"rank": 0},
     }
-    name = {"name": str(attributes.get("service.name", "process"))}
-    keys["traceEvents"] = [{"ph": "M", "name": "process_name", "pid": origin.pid, "args": name}]
-    return json.dumps(keys, ensure_ascii=False).removesuffix("]}").encode(errors="replace")
+
+
+def opening(base_ns: int, about: dict[str, Any], **more: Any) -> bytes:
+    """All before the first event."""
+    keys = {
+        "schemaVersion": 1,
+        "otel_gpu": {"format": FORMAT_VERSION, "version": __version__, **about},
+        "baseTimeNanoseconds": base_ns,
+        "displayTimeUnit": "ms",
+        **more,
+        "traceEvents": [],
+    }
+    return _to_json(keys).removesuffix(b"]}")
+
+
+def _to_json(value: object) -> bytes:
+    # HolisticTraceAnalysis finds the rank by a text search that needs json's spaces.
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
 class ChromeFile:

@@ -23,6 +23,9 @@ def _base_ns() -> int:
     return (time.time_ns() - _HOUR) // _DAY * _DAY
 
 
+def host_pid(pid: int) -> int:
+    return pid if pid >= _MOST_DEVICES else pid + _LARGEST_PID
+
+
 def of_this_process() -> Origin:
-    pid = os.getpid()
-    return Origin(_base_ns(), pid if pid >= _MOST_DEVICES else pid + _LARGEST_PID)
+    return Origin(_base_ns(), host_pid(os.getpid()))

@@ -13,20 +13,20 @@ SCOPE = InstrumentationScope("otel_gpu", __version__)
 _RESOURCE_SPANS, _SCOPE_SPANS = 1, 2
 
 
-def empty_resource_spans(resource: Resource) -> Any:
-    """A ResourceSpans with our scope, as the stock exporters would encode them."""
+def empty_resource_spans(resource: Resource, scope: InstrumentationScope = SCOPE) -> Any:
+    """A ResourceSpans with one scope, as the stock exporters would encode them."""
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
-    blank = ReadableSpan("", INVALID_SPAN_CONTEXT, resource=resource, instrumentation_scope=SCOPE)
+    blank = ReadableSpan("", INVALID_SPAN_CONTEXT, resource=resource, instrumentation_scope=scope)
     (resource_spans,) = encode_spans([blank]).resource_spans
     resource_spans.scope_spans[0].ClearField("spans")
     return resource_spans
 
 
 class Envelope:
-    def __init__(self, resource: Resource) -> None:
+    def __init__(self, resource: Resource, scope: InstrumentationScope = SCOPE) -> None:
         self.resource = resource
-        resource_spans = empty_resource_spans(resource)
+        resource_spans = empty_resource_spans(resource, scope)
         self._scope = resource_spans.scope_spans.pop().SerializeToString()
         self._resource = resource_spans.SerializeToString()
 
