@@ -76,6 +76,22 @@ def test_one_kernel_for_two_launches_stays_unlinked(streams, tmp_path):
     assert replay("roctracer", job.events, job.zeroed, tmp_path) == {"none": 1}
 
 
+def test_a_long_stretch_that_cannot_be_counted_ends_at_a_synchronisation(tmp_path):
+    job = Job(0, {1: 0, 3: 4})
+    for stream in (1, 3) * 20:
+        job.launch(stream, COLLECTIVE if stream == 3 else "a", stream == 3)
+        job.now = 1000
+    job.begin_recording()
+    for _ in range(1500):
+        job.launch(3, COLLECTIVE, zeroed=True)
+        job.now += 5000
+    unlinked = len(job.zeroed)
+    job.synchronize()
+    for _ in range(100):
+        job.launch(3, COLLECTIVE, zeroed=True)
+    assert replay("roctracer", job.events, job.zeroed, tmp_path) == {"none": unlinked, "right": 100}
+
+
 def tangled_job(seed):
     """Few names, streams that share queues, graphs, and for some seeds a late start or skew."""
     dice = random.Random(seed)

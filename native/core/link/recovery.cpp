@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/link/launch_table.h"
-
 namespace otel_gpu {
 namespace {
 
@@ -130,7 +128,7 @@ void Recovery::resolve(Time watermark, const Progress& progress, const MemorySha
 void Recovery::expire(Time now, const MemoryShares& memory) {
   // The table of launches holds about the same ones, so these cost little more.
   const size_t most = memory.launches / (sizeof(Launch) + sizeof(Activity));
-  const auto forgotten = suspects_.expire(now - LaunchTable::kLongestQueueDelay, most);
+  const auto forgotten = suspects_.expire(now, most);
   unsure_until_ = std::max(unsure_until_, forgotten.launched_until);
   forgotten_until_ = std::max(forgotten_until_, forgotten.ran_until);
   if (queues_.make_room()) gaps_.add_all_until(now);

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 
+#include "core/link/launch_table.h"
+
 namespace otel_gpu {
 namespace {
 
 constexpr size_t kLargestGroup = 32;
 constexpr Time kLargestUnseenSkew = kMillisecond;
+// Every stray is held against the launches that may never be answered, so few of those are kept.
+constexpr size_t kMostStale = 256;
+constexpr Time kOverdue = 10 * kSecond;
 
 // Null if it is unknown, or was lost.
 const Name* name_of(const Activity* work) {
@@ -65,10 +70,11 @@ void Suspects::arrange(const std::vector<const Call*>& waits) {
   }
 }
 
-std::vector<Suspects::Suspect*> Suspects::fitting(const Stray& stray) {
+std::vector<Suspects::Suspect*> Suspects::fitting(const Stray& stray, bool only_owing) {
   while (!open_.empty() && open_.front().launch->answered) open_.pop_front();
   std::vector<Suspect*> found;
   for (Suspect& suspect : open_) {
+    if (only_owing && !suspect.owes_kernel) continue;
     const Call& call = suspect.call();
     if (call.start > stray.kernel.start + skew_) break;
     if (precedes(stray.next.call, interval_of(call))) break;
@@ -139,7 +145,7 @@ Launch* Suspects::identify(const Queue& queue, bool last_chance) {
 }
 
 void Suspects::leave_unlinked(const Stray& stray, bool all_were_seen) {
-  const std::vector<Suspect*> fits = fitting(stray);
+  const std::vector<Suspect*> fits = fitting(stray, /*only_owing=*/!all_were_seen);
   bool may_be_of_graph = stray.previous.graph || stray.next.graph;
   for (Suspect* suspect : fits) {
     suspect->owes_kernel = false;
@@ -179,18 +185,29 @@ void Suspects::eliminate(const std::vector<Suspect*>& group) {
   for (Suspect* suspect : group) suspect->launch->answered = true;
 }
 
-Suspects::Forgotten Suspects::expire(Time launched_before, size_t most) {
-  while (!open_.empty() && open_.front().call().end < launched_before) open_.pop_front();
-  Forgotten forgotten;
-  for (; open_.size() > most; open_.pop_front()) {
-    const Suspect& oldest = open_.front();
-    if (oldest.launch->answered) continue;
-    if (oldest.done_by == kNever) {
-      forgotten.launched_until = std::max(forgotten.launched_until, oldest.call().end);
-    } else {
-      forgotten.ran_until = std::max(forgotten.ran_until, oldest.done_by);
-    }
+Suspects::Forgotten Suspects::expire(Time now, size_t most) {
+  while (!open_.empty() && open_.front().call().end < now - LaunchTable::kLongestQueueDelay) {
+    open_.pop_front();
   }
+  const auto is_stale = [&](const Suspect& suspect) {
+    return !suspect.launch->answered && (!suspect.owes_kernel || suspect.done_by < now - kOverdue);
+  };
+  size_t stale = std::count_if(open_.begin(), open_.end(), is_stale), left = open_.size();
+  Forgotten forgotten;
+  const auto forget = [&](const Suspect& suspect) {
+    if (!suspect.launch->answered) {
+      if (left <= most && (stale <= kMostStale || !is_stale(suspect))) return false;
+      stale -= is_stale(suspect);
+      if (suspect.done_by == kNever) {
+        forgotten.launched_until = std::max(forgotten.launched_until, suspect.call().end);
+      } else {
+        forgotten.ran_until = std::max(forgotten.ran_until, suspect.done_by);
+      }
+    }
+    --left;
+    return true;
+  };
+  open_.erase(std::remove_if(open_.begin(), open_.end(), forget), open_.end());
   return forgotten;
 }
 

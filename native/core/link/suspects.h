@@ -32,7 +32,7 @@ class Suspects {
     Time launched_until = kLongAgo;  // of those that may yet run
     Time ran_until = kLongAgo;       // of the others
   };
-  Forgotten expire(Time launched_before, size_t most);
+  Forgotten expire(Time now, size_t most);
 
  private:
   struct Suspect {
@@ -47,7 +47,7 @@ class Suspects {
     bool is_closed = false;
   };
 
-  std::vector<Suspect*> fitting(const Stray& stray);
+  std::vector<Suspect*> fitting(const Stray& stray, bool only_owing = false);
   Count count_run(const Suspect& first, const Queue& queue, bool last_chance) const;
   void doubt_unexplained(const Activity& kernel);
   void eliminate(const std::vector<Suspect*>& group);
