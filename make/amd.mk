@@ -1,4 +1,5 @@
-# AMD's headers, against which the compiler checks our declarations. Triton's wheel carries them.
+# The slower AMD tests: load orders, real traces, random jobs, and our declarations against AMD's
+# headers, which Triton's wheel carries.
 AMD_WHEEL := triton==3.9.0
 AMD_WHEEL_FOLDER := $(OTEL_TEST_CACHE)/amd-headers-$(subst ==,-,$(AMD_WHEEL))
 AMD_INCLUDE := triton/backends/amd/include

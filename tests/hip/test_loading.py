@@ -8,6 +8,8 @@ import pytest
 from standins import amd, build
 from support import hip, programs
 
+pytestmark = pytest.mark.heavy
+
 WORK = "hip.launch('gemm'); hip.synchronize()\n"
 START = """
 from opentelemetry.sdk.trace import TracerProvider

@@ -7,6 +7,8 @@ from collections import defaultdict
 import pytest
 from support.zeroed import replay
 
+pytestmark = pytest.mark.heavy
+
 COLLECTIVE = "ncclDevKernel_Generic"
 
 
