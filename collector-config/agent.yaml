@@ -42,6 +42,11 @@ exporters:
         flush_timeout: 200ms
   prometheus:
     endpoint: ${env:LISTEN_HOST:-127.0.0.1}:8889
+    # A service's workers may share a service.instance.id, or have none.
+    resource_constant_labels:
+      included: [host.name, process.pid, gpu.job.rank]
+    # Exemplars, which lead from a histogram to a trace, need it.
+    enable_open_metrics: true
 
 service:
   extensions: [file_storage]

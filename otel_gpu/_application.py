@@ -14,6 +14,8 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
 
+from . import _ranks
+
 
 class Application:
     """Until a provider is known, the SDK's defaults for this environment stand in for it."""
@@ -26,10 +28,17 @@ class Application:
         # The SDK's own generator draws on `random`, which would upset a seeded program.
         own = provider and type(provider.id_generator) is not RandomIdGenerator
         self.ids: IdGenerator = provider.id_generator if provider and own else _SystemIds()
+        self._labelled: tuple[Resource, dict[str, int], Resource] | None = None
 
     @property
     def resource(self) -> Resource:
-        return self.provider.resource if self.provider else _default_resource(os.getpid())
+        """With the rank, which a worker may put in its environment long after it has started."""
+        own = self.provider.resource if self.provider else _default_resource(os.getpid())
+        if not (labels := _ranks.labels()):
+            return own
+        if not self._labelled or self._labelled[:2] != (own, labels):
+            self._labelled = own, labels, Resource(labels).merge(own)
+        return self._labelled[2]
 
     def exporters(self) -> list[SpanExporter]:
         found = map(_exporter_of, processors_of(self.provider))

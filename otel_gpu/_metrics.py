@@ -1,6 +1,7 @@
 """Metrics over OTLP, from the core's running totals: all activity counts, sampled or not."""
 
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from opentelemetry.sdk.resources import Resource
 from . import _settings, _stats
 from ._engine import Engine
 from ._export import otlp
+from ._export.importing import before_any_fork
 from ._export.outputs import Outputs
 from ._log import harmless
 
@@ -58,10 +60,14 @@ class Metrics:
         report = self._engine.report()
         if not report.get("records") or not (transport := self._connected()):
             return
-        from ._export.metric_request import encode
+        with before_any_fork():
+            from ._export.metric_request import encode
 
         counts = _stats.from_report(report, self._outputs.span_counts())
-        request = encode(self._resource(), report["devices"], counts, self._started_ns)
+        # Or the totals of a service's workers could overwrite each other.
+        writer = Resource({"host.name": socket.gethostname(), "process.pid": os.getpid()})
+        resource = writer.merge(self._resource())
+        request = encode(resource, report["devices"], counts, self._started_ns)
         transport.send(request, 1, lambda pause: True)
 
     def _connected(self) -> "Transport | None":

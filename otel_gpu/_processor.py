@@ -63,7 +63,8 @@ class GpuSpanProcessor(SpanProcessor):
         if not self._provider and self._searches < _MOST_SEARCHES:
             self._searches += 1
             self._provider = provider_of(self)
-            self._tell_session_of_provider()
+        # Even if it was known: the thread that found it may not have got this far.
+        self._tell_session_of_provider()
 
     def _tell_session_of_provider(self) -> None:
         if self._is_on and self._provider and (session := self._session.current()):

@@ -3,11 +3,13 @@
 import os
 from typing import Any, NamedTuple
 
+_RANK, _SIZE, _LOCAL_RANK = "gpu.job.rank", "gpu.job.size", "gpu.job.local_rank"
+_ATTRIBUTES = _RANK, _SIZE, _LOCAL_RANK
 _LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
 )
 
 # Kineto's distributedInfo, once torch.distributed has a process group.
@@ -19,11 +21,19 @@ class Rank(NamedTuple):
     world_size: int
 
 
+def labels() -> dict[str, int]:
+    """Resource attributes, for as much as the innermost launcher says."""
+    for names in _LAUNCHERS:
+        texts = zip(_ATTRIBUTES, (os.environ.get(name, "") for name in names), strict=True)
+        found = {key: int(text) for key, text in texts if text.isdecimal() and len(text) < 10}
+        if _RANK in found:
+            return found
+    return {}
+
+
 def own() -> Rank | None:
     if from_framework:
         return Rank(from_framework["rank"], from_framework["world_size"])
-    for names in _LAUNCHERS:
-        rank, size = (os.environ.get(name, "") for name in names)
-        if rank.isdecimal():
-            return Rank(int(rank), int(size) if size.isdecimal() else int(rank) + 1)
-    return None
+    if not (found := labels()):
+        return None
+    return Rank(found[_RANK], found.get(_SIZE, found[_RANK] + 1))

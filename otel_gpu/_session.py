@@ -6,13 +6,13 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from . import _context, _control, _settings, _sources, _torch
+from . import _context, _control, _settings, _sources, _sudden_exit, _torch
 from ._application import Application, global_provider
 from ._engine import Engine, packed_ids
 from ._export.outputs import Claim, Outputs
@@ -55,7 +55,7 @@ class Session:
         _torch.follow()
         _sources.explain(self.sources, self.settings, say_if_no_gpu=say_if_no_gpu)
         if any(source["state"] == "ready" for source in self.sources.values()):
-            self.outputs.prepare()
+            self._expect_work()
         threading.Thread(target=self._keep_house, name="otel-gpu", daemon=True).start()
         self._metrics.start()
 
@@ -65,6 +65,11 @@ class Session:
             if allowed and _sources.SIMULATED not in self.sources:
                 found = self.engine.add_source(str(LIBRARY), _sources.SIMULATED)
                 self.sources[_sources.SIMULATED] = found
+                self._expect_work()
+
+    def _expect_work(self) -> None:
+        self.outputs.prepare()
+        _sudden_exit.guard(_end_suddenly, lambda: _latest.outputs.timeout() if _latest else 0)
 
     def find_provider(self) -> None:
         for claim in list(self.claims):
@@ -170,8 +175,12 @@ def _job_link() -> trace.SpanContext | None:
 
 
 _lock: Any = threading.RLock()
+# A second caller of `end` may be about to end the process, so it waits for the first.
+_ending: Any = threading.RLock()
 _running: Session | None = None
 _latest: Session | None = None
+# Exit handlers that are also to run where Python would skip them.
+last_words: list[Callable[[], None]] = []
 
 
 def current() -> Session | None:
@@ -203,13 +212,25 @@ def leave(claim: Claim) -> None:
 
 def end() -> None:
     global _running
-    with _lock:
-        session, _running = _running, None
-    if session:
-        atexit.unregister(end)
-        with harmless("tracing did not shut down cleanly"):
-            session.end()
-        _keep_interrupt_status()
+    with _ending:
+        with _lock:
+            session, _running = _running, None
+        if session:
+            with harmless("tracing did not shut down cleanly"):
+                session.end()
+            atexit.unregister(end)
+            _keep_interrupt_status()
+
+
+def _end_suddenly() -> None:
+    session = _running
+    end()
+    if session and session.engine.report().get("records"):
+        for say in last_words:
+            say()
+        # Or the GPU's last spans would be the children of spans that never arrive.
+        if provider := session.application.provider:
+            provider.force_flush()
 
 
 def _keep_interrupt_status() -> None:
@@ -235,8 +256,8 @@ def _begin(session: Session, *, say_if_no_gpu: bool) -> None:
 
 def _begin_afresh_in_child() -> None:
     """The parent's threads and locks did not come along, so its session is left untouched."""
-    global _lock, _running, _latest
-    _lock = threading.RLock()
+    global _lock, _ending, _running, _latest
+    _lock, _ending = threading.RLock(), threading.RLock()
     parent, _running, _latest = _running, None, None
     if parent:
         with harmless("tracing did not start in a forked child"):

@@ -39,6 +39,10 @@ def start_for_run() -> None:
         os.environ[_STARTED] = "1"
         atexit.register(print_closing_words)  # before the session's, and so run after it
         follow_every_provider(to_a_file_by_default=True, say_if_no_gpu=is_first)
+        if _claim:
+            from . import _session
+
+            _session.last_words.append(print_closing_words)
 
 
 def follow_every_provider(

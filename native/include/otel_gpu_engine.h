@@ -93,6 +93,16 @@ void otel_gpu_step_abandoned(const char* ids);
 /* Lends the current span and ranges to threads whose names begin with `borrowers`; NULL ends it. */
 void otel_gpu_lend(const char* borrowers);
 
+/* Whether no handler but ours stands in SIGTERM's way. */
+int otel_gpu_sigterm_is_fatal(void);
+/* Once in each process, which must then have a thread in otel_gpu_wait_for_sigterm. */
+void otel_gpu_expect_sigterm(void);
+/* Goes ahead of the present handler, which must be the default or the interpreter's. */
+void otel_gpu_catch_sigterm(void);
+/* Returns when one is caught. That many seconds later, the process dies of it. */
+void otel_gpu_wait_for_sigterm(double seconds);
+void otel_gpu_die_of_sigterm(void);
+
 /* The simulated source. Each returns 0 if it is not running. */
 int otel_gpu_simulate(const char* name, int kind, uint64_t duration_ns, uint32_t device,
                       uint64_t stream, uint64_t bytes);

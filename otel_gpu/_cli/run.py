@@ -28,12 +28,21 @@ def add_parser(subparsers: "Any") -> None:
     parser.set_defaults(run=run, parser=parser)
 
 
+def _auto_instrumentation() -> str | None:
+    """Older releases take their folder off PYTHONPATH once loaded, but it was meant for COMMAND."""
+    loaded = getattr(sys.modules.get("sitecustomize"), "__file__", None) or ""
+    folder = loaded.rpartition(os.sep)[0]
+    is_gone = folder not in os.getenv("PYTHONPATH", "").split(os.pathsep)
+    return folder if is_gone and folder.endswith("auto_instrumentation") else None
+
+
 def run(options: argparse.Namespace) -> int:
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         options.parser.error("give a command to run, such as: python train.py")
     environment = dict(os.environ, _OTEL_GPU_RUN_STARTED=repr(time.time()))
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, os.getenv("PYTHONPATH")]))
+    folders = _STARTUP, _auto_instrumentation(), os.getenv("PYTHONPATH")
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     if options.chrome:
         environment["OTEL_GPU_CHROME_FILE"] = os.path.abspath(options.chrome)  # noqa: PTH100
     if options.detail:

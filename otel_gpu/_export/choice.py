@@ -70,6 +70,7 @@ class Choice:
                 self._providers_chrome_exporter() or chrome.from_environment()
             )
         if name == "otlp":
+            otlp.keep_usable(self._providers_exporter())
             return {name: lambda: ToOtlp(self._connect_by_default, self._resource)}
         return {name: functools.partial(self._load, name)}
 
@@ -106,11 +107,14 @@ class Choice:
                     " Set OTEL_EXPORTER_OTLP_ENDPOINT to choose."
                 )
             return transport
-        kinds = "", f"{signal.upper()}_"
-        if exporter and not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{k}PROTOCOL") for k in kinds):
+        if exporter and not _names_protocol(signal):
             # The class that the program chose says which protocol the endpoint speaks.
             return otlp.from_exporter(type(exporter)(), signal)
         return otlp.from_environment(signal)
+
+    def load_default(self) -> None:
+        if _names_protocol("traces") or not self._providers_exporter():
+            otlp.load_if_grpc()
 
     def _providers_exporter(self) -> Any:
         return next(filter(otlp.is_stock, self._application().exporters()), None)
@@ -121,3 +125,8 @@ class Choice:
 
     def _resource(self) -> Resource:
         return self._application().resource
+
+
+def _names_protocol(signal: str) -> bool:
+    kinds = "", f"{signal.upper()}_"
+    return any(os.environ.get(f"OTEL_EXPORTER_OTLP_{kind}PROTOCOL") for kind in kinds)

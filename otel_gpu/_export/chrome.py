@@ -134,6 +134,13 @@ def from_environment() -> ChromeTraceExporter:
     return _for_setting(os.environ.get("OTEL_GPU_CHROME_FILE"))
 
 
+class FromEnvironment(SpanExporter):
+    """The entry point, which the SDK requires to be a class."""
+
+    def __new__(cls) -> ChromeTraceExporter:  # type: ignore[misc]
+        return from_environment()
+
+
 @functools.cache
 def _for_setting(path: str | None) -> ChromeTraceExporter:
     return ChromeTraceExporter()

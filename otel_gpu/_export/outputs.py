@@ -1,7 +1,10 @@
 """Keeps open the outputs that are asked for, each once however many ask."""
 
+import contextlib
 import functools
+import threading
 import time
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -59,6 +62,15 @@ class Outputs:
         for destination in self._destinations():
             with harmless("an exporter could not be set up"):
                 destination.prepare()
+        # These run last to first, so this one comes before thread pools are closed.
+        with contextlib.suppress(RuntimeError):
+            hook = functools.partial(_call_if_alive, weakref.WeakMethod(self._load_while_possible))
+            threading._register_atexit(hook)  # type: ignore[attr-defined]
+
+    def _load_while_possible(self) -> None:
+        if "otlp" in self._open:
+            with harmless("an exporter could not be set up"):
+                self._choice.load_default()
 
     def flush(self, deadline: float) -> bool:
         left = functools.partial(_seconds_until, deadline)
@@ -119,6 +131,11 @@ class Outputs:
         if self._has_ended:
             counts["undelivered"] += counts.pop("queued")
         return counts
+
+
+def _call_if_alive(method: "weakref.WeakMethod[Callable[[], None]]") -> None:
+    if alive := method():
+        alive()
 
 
 def _seconds_until(deadline: float) -> float:

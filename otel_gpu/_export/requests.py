@@ -8,6 +8,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import INVALID_SPAN_CONTEXT
 
 from .. import __version__
+from .importing import before_any_fork
 
 SCOPE = InstrumentationScope("otel_gpu", __version__)
 _RESOURCE_SPANS, _SCOPE_SPANS = 1, 2
@@ -15,7 +16,8 @@ _RESOURCE_SPANS, _SCOPE_SPANS = 1, 2
 
 def empty_resource_spans(resource: Resource, scope: InstrumentationScope = SCOPE) -> Any:
     """A ResourceSpans with one scope, as the stock exporters would encode them."""
-    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+    with before_any_fork():
+        from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
     blank = ReadableSpan("", INVALID_SPAN_CONTEXT, resource=resource, instrumentation_scope=scope)
     (resource_spans,) = encode_spans([blank]).resource_spans

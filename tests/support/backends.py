@@ -1,7 +1,9 @@
 """The real Collector and Jaeger, running the files in collector-config/ on loopback."""
 
+import contextlib
 import json
 import secrets
+import signal
 import subprocess
 import time
 import urllib.error
@@ -58,6 +60,14 @@ class Backend:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def __enter__(self):
         self.start()

@@ -1,6 +1,21 @@
 """Sends encoded OTLP requests with the settings and connections of the stock exporters."""
 
-from otel_gpu._export.otlp.stock import from_environment, from_exporter, is_stock, stock_exporter
+from otel_gpu._export.otlp.stock import (
+    from_environment,
+    from_exporter,
+    is_stock,
+    keep_usable,
+    load_if_grpc,
+    stock_exporter,
+)
 from otel_gpu._export.otlp.transport import Transport
 
-__all__ = ["Transport", "from_environment", "from_exporter", "is_stock", "stock_exporter"]
+__all__ = [
+    "Transport",
+    "from_environment",
+    "from_exporter",
+    "is_stock",
+    "keep_usable",
+    "load_if_grpc",
+    "stock_exporter",
+]

@@ -29,21 +29,17 @@ _RECONNECT_SOON = (("grpc.max_reconnect_backoff_ms", 2000),)
 
 
 class GrpcChannel:
-    def __init__(self, exporter: Any, signal: Signal, *, borrowed: bool) -> None:
+    def __init__(self, exporter: Any, signal: Signal) -> None:
         self.endpoint: str = exporter._endpoint.rpartition("@")[2]
         self.timeout: float = exporter._timeout
         self.secrets = secrets_in(exporter._headers)
         self._headers = exporter._headers
-        # A provider shuts its exporter down, channel and all, before our last spans are sent.
-        if hasattr(exporter, "_initialize_channel_and_stub"):
+        if _can_reconnect(exporter):
             twin = copy.copy(exporter)
             twin._channel_options = (*twin._channel_options, *_RECONNECT_SOON)
             twin._initialize_channel_and_stub()
             self._channel = twin._channel
         else:
-            # Older releases forget their credentials, so there can be no second channel.
-            if borrowed and not isinstance(exporter._channel, _StaysOpen):
-                exporter._channel = _StaysOpen(exporter._channel)
             self._channel = exporter._channel
         self._export = self._channel.unary_unary(_METHODS[signal])
 
@@ -56,6 +52,17 @@ class GrpcChannel:
 
     def close(self) -> None:
         self._channel.close()
+
+
+def keep_channel_open(exporter: Any) -> None:
+    """A provider shuts its exporter down, channel and all, before our last spans are sent."""
+    if not _can_reconnect(exporter) and not isinstance(exporter._channel, _StaysOpen):
+        exporter._channel = _StaysOpen(exporter._channel)
+
+
+def _can_reconnect(exporter: Any) -> bool:
+    """Older releases forget their credentials, so there can be no second channel."""
+    return hasattr(exporter, "_initialize_channel_and_stub")
 
 
 class _StaysOpen:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+from otel_gpu._export.importing import before_any_fork
 from otel_gpu._export.otlp.channel import Signal
 from otel_gpu._export.otlp.transport import Transport
+from otel_gpu._log import warn
 
-_log = logging.getLogger("otel_gpu")
 _HTTP = "opentelemetry.exporter.otlp.proto.http"
 _GRPC = "opentelemetry.exporter.otlp.proto.grpc"
 _BY_PROTOCOL = {"http/protobuf": _HTTP, "grpc": _GRPC}
@@ -27,36 +28,56 @@ def is_stock(exporter: object) -> bool:
     return type(exporter).__module__ in (f"{_HTTP}.trace_exporter", f"{_GRPC}.trace_exporter")
 
 
+def keep_usable(exporter: object) -> None:
+    """Lets `from_exporter` work even after the exporter has been shut down."""
+    if type(exporter).__module__.startswith(_GRPC):
+        with before_any_fork():
+            from otel_gpu._export.otlp.over_grpc import keep_channel_open
+
+        keep_channel_open(exporter)
+
+
+@before_any_fork()
 def from_exporter(exporter: object, signal: Signal = "traces") -> Transport:
     """Sends where a stock span exporter does. Either of the two may be closed first."""
+    keep_usable(exporter)
     return _transport(exporter, signal, borrowed=True)
 
 
+@before_any_fork()
 def from_environment(signal: Signal) -> Transport:
     return _transport(stock_exporter(signal), signal, borrowed=False)
 
 
+@before_any_fork()
+def load_if_grpc() -> None:
+    """Importing the gRPC exporter uses a thread pool, which fails once Python is exiting."""
+    with contextlib.suppress(ImportError, ValueError):
+        if _package("traces") == _GRPC:
+            importlib.import_module(f"{_GRPC}.trace_exporter")
+
+
 def stock_exporter(signal: Signal = "traces") -> Any:
     """Raises what the SDK would for a bad setting."""
-    named = _named_package(signal)
-    package = named or (_HTTP if _endpoint_is_for_http(signal) else _GRPC)
+    package = _package(signal)
     module_name, class_name = _CLASSES[signal]
     try:
         module = importlib.import_module(f"{package}.{module_name}")
     except ImportError:
-        if named or package == _HTTP:
+        if _named_package(signal) or package == _HTTP:
             raise
-        _log.warning("OTLP's gRPC exporter is not available here, so GPU %s go by HTTP", signal)
+        warn("OTLP's gRPC exporter is not available here, so GPU spans and metrics go by HTTP")
         module = importlib.import_module(f"{_HTTP}.{module_name}")
     with _malformed_headers_unquoted():
         return getattr(module, class_name)()
 
 
 def _transport(exporter: object, signal: Signal, *, borrowed: bool) -> Transport:
+    importlib.import_module("otel_gpu._export.otlp.messages")  # which `send` must not have to do
     if type(exporter).__module__.startswith(_GRPC):
         from otel_gpu._export.otlp.over_grpc import GrpcChannel
 
-        return Transport(GrpcChannel(exporter, signal, borrowed=borrowed), signal)
+        return Transport(GrpcChannel(exporter, signal), signal)
     from otel_gpu._export.otlp.over_http import HttpChannel
 
     return Transport(HttpChannel(exporter, signal, borrowed=borrowed), signal)
@@ -65,6 +86,10 @@ def _transport(exporter: object, signal: Signal, *, borrowed: bool) -> Transport
 def _setting(signal: Signal, name: str) -> str:
     specific = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}")
     return (specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
+
+
+def _package(signal: Signal) -> str:
+    return _named_package(signal) or (_HTTP if _endpoint_is_for_http(signal) else _GRPC)
 
 
 def _named_package(signal: Signal) -> str | None:

@@ -100,7 +100,7 @@ class Transport:
     def _warn(self, reply: Reply, message: str) -> None:
         now = time.monotonic()
         if now - self._last_trouble.get(reply.outcome, -math.inf) > _QUIET_SECONDS + self.timeout:
-            _log.warning(message, self.endpoint, self._signal, self._reason(reply))
+            _log.warning("otel_gpu: " + message, self.endpoint, self._signal, self._reason(reply))
         self._last_trouble[reply.outcome] = now + reply.wait_seconds
 
     def _reason(self, reply: Reply) -> str:
