@@ -16,12 +16,20 @@ target_compile_options(otel_gpu PRIVATE
   $<$<BOOL:${OTEL_GPU_WERROR}>:-Werror>)
 target_link_libraries(otel_gpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
+# The core and each source compile as one unit: a third of the time, and inlined across files.
+set_target_properties(otel_gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source ${sources})
+  file(RELATIVE_PATH relative ${CMAKE_CURRENT_SOURCE_DIR} ${source})
+  string(REGEX REPLACE "^(sources/)?([^/]+)/.*" "\\2" unit ${relative})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${unit})
+endforeach()
+
 # Never unloaded, since vendors keep our callbacks; and no C++ symbol of ours meets the program's.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(otel_gpu PROPERTIES LINK_DEPENDS ${exports})
 target_link_options(otel_gpu PRIVATE LINKER:--gc-sections,-z,nodelete,--version-script=${exports})
 if(OTEL_GPU_SANITIZE)
-  target_compile_options(otel_gpu PRIVATE -g -fsanitize=${OTEL_GPU_SANITIZE} -fno-sanitize-recover=all)
+  target_compile_options(otel_gpu PRIVATE -O1 -g1 -fsanitize=${OTEL_GPU_SANITIZE} -fno-sanitize-recover=all)
   target_link_options(otel_gpu PRIVATE -fsanitize=${OTEL_GPU_SANITIZE})
 else()
   target_link_options(otel_gpu PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs)

@@ -7,6 +7,7 @@
 
 #include "core/base/counters.h"
 #include "core/base/ids.h"
+#include "core/base/recycled.h"
 #include "core/base/ref.h"
 #include "core/intake/records.h"
 #include "core/intake/thread_log.h"
@@ -74,7 +75,7 @@ struct Range : Counted {
 };
 
 // A call, with all that is known about it.
-struct Launch : Counted {
+struct Launch : Counted, Recycled<Launch> {
   explicit Launch(Call&& record) : call(std::move(record)) {}
 
   bool released = false;  // no longer waiting in the link stage

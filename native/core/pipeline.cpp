@@ -74,12 +74,15 @@ void Pipeline::advance(Progress::Urgency urgency, Detail detail,
 
   ring_.begin_batch(detail, progress.now);
   for (const Ref<Scope>& step : attributor_.take_new_steps()) selector_.add_step(*step);
-  for (const Ref<Launch>& launch : released_.calls) {
-    attributor_.attribute(*launch);
-    ring_.add(*launch);
+  for (size_t i = 0; i < released_.calls.size(); ++i) {
+    look_ahead(released_.calls, i, [](const Ref<Launch>& later) { prefetch(later.get()); });
+    attributor_.attribute(*released_.calls[i]);
+    ring_.add(*released_.calls[i]);
   }
   for (const Ref<Range>& collective : attributor_.take_collectives()) ring_.add(*collective);
-  for (Linked& linked : released_.activities) {
+  for (size_t i = 0; i < released_.activities.size(); ++i) {
+    look_ahead(released_.activities, i, [](const Linked& later) { prefetch(later.launch.get()); });
+    Linked& linked = released_.activities[i];
     Scope& scope = linked.launch ? *linked.launch->scope : windows_.at(linked.activity.start);
     ring_.add(std::move(linked), scope);
   }

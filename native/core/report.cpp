@@ -10,7 +10,7 @@ namespace {
 
 using std::string;
 
-constexpr size_t kTopKernels = 10;
+constexpr size_t kReportedKernels = 10;
 
 // Builds a JSON object or array from members that are JSON already.
 class Json {
@@ -79,7 +79,7 @@ string report_json(const Counters& counters, const Fates& fates, uint64_t summar
                    const Devices& devices, const Clocks& clocks) {
   Json all_devices, kernels;
   for (const Device& device : devices.all()) all_devices.add(device_json(device, clocks));
-  for (const auto& [name, time, count] : devices.kernels().top(kTopKernels)) {
+  for (const auto& [name, time, count] : devices.kernels().top(kReportedKernels)) {
     kernels.add(
         Json().add("name", json_string(name->brief)).add("ns", time).add("count", count).object());
   }

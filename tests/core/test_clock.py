@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from standins import build
 from support import programs
@@ -34,8 +36,9 @@ PROGRAM = f"""
 @pytest.mark.parametrize("source_clock", ["monotonic", "wall"])
 def test_a_step_of_the_wall_clock_puts_nothing_under_the_wrong_span(receiver, step, source_clock):
     shim = build.library("libstepped_clock.so", ["stepped_clock.cpp"])
+    preload = f"{os.environ.get('LD_PRELOAD', '')} {shim}"  # a sanitizer must come first
     program = PROGRAM.replace("STEP", str(step)).replace("CLOCK", str(int(source_clock == "wall")))
-    settings = {"LD_PRELOAD": shim, "OTEL_GPU_SOURCES": "simulated"}
+    settings = {"LD_PRELOAD": preload, "OTEL_GPU_SOURCES": "simulated"}
     unattributed = int(programs.python(program, settings, receiver.environment()).stdout)
 
     kernels = receiver.spans("kernel")

@@ -17,6 +17,7 @@ REFERENCE = ROOT.parent / "shared"
 def environment(*settings):
     """The environment with this Python's commands first, tests/ importable, and `settings`."""
     merged = {k: v for k, v in os.environ.items() if not k.lstrip("_").startswith("OTEL_")}
+    merged |= {k: v for k, v in os.environ.items() if k == "_OTEL_GPU_BUILD"}
     merged["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
     merged["PYTHONPATH"] = str(ROOT / "tests")
     merged["OTEL_TEST_CACHE"] = str(CACHE)

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/prefetch.h"
+
 namespace otel_gpu {
 
 template <typename Value>
@@ -28,10 +30,15 @@ class FlatMap {
     return slot.value;
   }
 
-  void erase(uint64_t key) {
+  void prefetch(uint64_t key) const {
+    if (!slots_.empty()) otel_gpu::prefetch(&slots_[home(key)]);
+  }
+
+  // Only if the key still has that value.
+  void erase(uint64_t key, const Value& value) {
     if (slots_.empty()) return;
     size_t hole = locate(key);
-    if (!slots_[hole].key) return;
+    if (!slots_[hole].key || slots_[hole].value != value) return;
     // Pull later members of the run back, so that no tombstone is needed.
     for (size_t at = next(hole); slots_[at].key; at = next(at)) {
       if (((at - home(slots_[at].key)) & mask()) < ((at - hole) & mask())) continue;

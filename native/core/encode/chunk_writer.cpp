@@ -7,7 +7,7 @@
 namespace otel_gpu {
 namespace {
 
-constexpr Time kLongestWait = 500 * kMillisecond;
+constexpr Time kLongestFilling = 500 * kMillisecond;
 
 }  // namespace
 
@@ -47,7 +47,7 @@ void ChunkWriter::post(Filling& filling) {
 
 void ChunkWriter::post_due(bool everything) {
   for (Filling* filling : {&request_, &events_}) {
-    if (everything || monotonic_now() >= filling->since + kLongestWait) post(*filling);
+    if (everything || monotonic_now() >= filling->since + kLongestFilling) post(*filling);
   }
 }
 

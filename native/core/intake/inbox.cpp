@@ -152,7 +152,7 @@ void Inbox::close() {
 void Inbox::release() {
   const std::lock_guard lock(mutex_);
   filling_ = {};
-  names_.drop_unused();
+  names_.clear();
 }
 
 }  // namespace otel_gpu

@@ -51,14 +51,22 @@ Name* NameTable::look_up(std::string_view text) {
   name->brief = short_kernel_name(name->full);
   name->is_communication = is_communication_kernel(name->full);
   bytes_ += footprint(*name);
+  name->is_permanent = permanent_bytes_ < limit_ / 4;
+  if (name->is_permanent) permanent_bytes_ += footprint(*name);
   const std::string_view key = name->raw;
   return names_.emplace(key, std::move(name)).first->second.get();
+}
+
+void NameTable::clear() {
+  recent_ = {};
+  names_.clear();
+  bytes_ = permanent_bytes_ = 0;
 }
 
 void NameTable::drop_unused() {
   recent_ = {};
   for (auto entry = names_.begin(); entry != names_.end();) {
-    if (entry->second->references.load(std::memory_order_acquire)) {
+    if (entry->second->is_permanent || entry->second->references.load(std::memory_order_acquire)) {
       ++entry;
       continue;
     }

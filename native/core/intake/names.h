@@ -20,10 +20,16 @@ struct Name {
   std::string brief;  // for a kernel's span
   bool is_communication = false;
 
-  // The table frees a name, once it needs the room and nothing refers to it.
+  // The table frees a name once it needs the room and nothing refers to it. The first to come are
+  // kept for good, which spares most programs the cost of counting.
+  bool is_permanent = false;
   std::atomic<uint32_t> references{0};
-  void retain() { references.fetch_add(1, std::memory_order_relaxed); }
-  static void release(Name* name) { name->references.fetch_sub(1, std::memory_order_release); }
+  void retain() {
+    if (!is_permanent) references.fetch_add(1, std::memory_order_relaxed);
+  }
+  static void release(Name* name) {
+    if (!name->is_permanent) name->references.fetch_sub(1, std::memory_order_release);
+  }
 };
 
 // Not thread-safe, though its names may be read and released anywhere.
@@ -33,9 +39,11 @@ class NameTable {
 
   // Null for null. Vendors pass the same pointer again and again, but promise nothing of it.
   Name* intern(const char* text);
-  void drop_unused();
+  // Only once nothing refers to any name.
+  void clear();
 
  private:
+  void drop_unused();
   Name* look_up(std::string_view text);
 
   struct Recent {
@@ -46,6 +54,7 @@ class NameTable {
   const size_t limit_;
   Counters& counters_;
   size_t bytes_ = 0;
+  size_t permanent_bytes_ = 0;
   Time next_sweep_ = 0;
   std::unordered_map<std::string_view, std::unique_ptr<Name>> names_;
   std::array<Recent, 512> recent_{};

@@ -15,8 +15,9 @@ void LaunchTable::add(const Ref<Launch>& launch) {
 }
 
 void LaunchTable::forget_first(std::deque<Ref<Launch>>& queue) {
-  const uint64_t correlation = queue.front()->call.correlation;
-  if (find(correlation) == queue.front().get()) by_correlation_.erase(correlation);
+  look_ahead(queue, kLookAhead, [](const Ref<Launch>& later) { otel_gpu::prefetch(later.get()); });
+  look_ahead(queue, 0, [&](const Ref<Launch>& later) { prefetch(later->call.correlation); });
+  by_correlation_.erase(queue.front()->call.correlation, queue.front().get());
   queue.pop_front();
 }
 

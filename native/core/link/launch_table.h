@@ -18,6 +18,8 @@ class LaunchTable {
     return launch ? *launch : nullptr;
   }
 
+  void prefetch(uint64_t correlation) const { by_correlation_.prefetch(correlation); }
+
   // Takes the place of any other with its id.
   void add(const Ref<Launch>& launch);
   // Forgets calls by age and then by size, first those whose one activity has come.

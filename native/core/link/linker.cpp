@@ -1,6 +1,7 @@
 #include "core/link/linker.h"
 
 #include <algorithm>
+#include <functional>
 #include <tuple>
 
 namespace otel_gpu {
@@ -11,6 +12,14 @@ constexpr Time kSameLaunch = 100 * kMillisecond;
 // A call can end well after its work, if it blocks; and the device's clock can run a little early.
 constexpr Time kOrphanGrace = 2 * kSecond;
 constexpr Time kLargestSkew = kSecond;
+
+// An enclosing call ends a little after this one, perhaps just past the watermark.
+Time due_at(const Call& call) { return call.end + kMillisecond; }
+
+template <typename Queue, typename Take>
+void erase_if(Queue& queue, Take take) {
+  queue.erase(std::remove_if(queue.begin(), queue.end(), take), queue.end());
+}
 
 bool outranks(const Call& call, const Call& other) {
   const auto rank = [](const Call& c) {
@@ -46,33 +55,63 @@ void Linker::link(Batch& batch, const Watermarks& watermarks, const Progress& pr
 
 void Linker::join(Batch& batch, const Watermarks& watermarks, const Progress& progress,
                   Released& out) {
-  for (Call& call : batch.calls) add(std::move(call));
-  release_calls(watermarks, progress, out);
-
-  // The oldest give way when there is no more room to wait.
-  const size_t most = memory_.waiting / 3 * 2 / sizeof(Activity);
-  const Time grace = progress.urgency == Progress::kRoutine ? kOrphanGrace : 0;
-  const auto try_release = [&](Activity& activity, bool crowded) {
-    const bool final = progress.urgency == Progress::kFinal;
-    return release(activity, watermarks[activity.source] - grace, crowded || final, out);
-  };
-  std::vector<Activity>& waiting = waiting_activities_;
-  const auto retry_waiting = [&](size_t excess) {
-    size_t seen = 0;
-    waiting.erase(std::remove_if(waiting.begin(), waiting.end(),
-                                 [&](Activity& one) { return try_release(one, seen++ < excess); }),
-                  waiting.end());
-  };
-  retry_waiting(0);
-  for (Activity& activity : batch.activities) {
-    if (recoveries_[activity.source].adopt(activity)) continue;
-    if (!try_release(activity, false)) waiting.push_back(std::move(activity));
+  const bool routine = progress.urgency == Progress::kRoutine;
+  Watermarks orphan_before = watermarks;
+  for (Time& time : orphan_before) {
+    time = progress.urgency == Progress::kFinal ? kNever : routine ? time - kOrphanGrace : time;
   }
-  if (waiting.size() <= most) return;
-  // Those whose call is only waiting for the watermark lose nothing by going first.
-  release_calls({}, {progress.now, progress.horizon, Progress::kFlush}, out);
-  retry_waiting(0);
-  if (waiting.size() > most) retry_waiting(waiting.size() - most);
+
+  const IdRange new_ids = add_calls(batch.calls);
+  release_calls(watermarks, !routine, out);
+  retry_without_calls(new_ids, orphan_before, 0, out);
+  std::vector<Activity>& activities = batch.activities;
+  for (size_t i = 0; i < activities.size(); ++i) {
+    prefetch_launches(activities, i);
+    Activity& activity = activities[i];
+    if (recoveries_[activity.source].adopt(activity)) continue;
+    if (!place(activity, orphan_before[activity.source], out)) {
+      without_calls_.push_back(std::move(activity));
+    }
+  }
+
+  // With no more room to wait, those that lose nothing by it go first, and then the oldest.
+  const size_t most = memory_.waiting / 3 * 2 / sizeof(Linked);
+  if (behind_calls_.size() + without_calls_.size() > most) release_calls(watermarks, true, out);
+  if (without_calls_.size() > most) {
+    retry_without_calls({}, orphan_before, without_calls_.size() - most, out);
+  }
+}
+
+void Linker::prefetch_launches(const std::vector<Activity>& activities, size_t index) const {
+  look_ahead(activities, index + kLookAhead,
+             [&](const Activity& later) { tables_[later.source].prefetch(later.correlation); });
+  look_ahead(activities, index, [&](const Activity& later) {
+    if (later.correlation) prefetch(tables_[later.source].find(later.correlation));
+  });
+}
+
+Linker::IdRange Linker::add_calls(std::vector<Call>& calls) {
+  IdRange ids;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    look_ahead(calls, i,
+               [&](const Call& later) { tables_[later.source].prefetch(later.correlation); });
+    ids = {std::min(ids.least, calls[i].correlation), std::max(ids.most, calls[i].correlation)};
+    first_due_[calls[i].source] = std::min(first_due_[calls[i].source], due_at(calls[i]));
+    add(std::move(calls[i]));
+  }
+  return ids;
+}
+
+void Linker::retry_without_calls(IdRange new_ids, const Watermarks& orphan_before, size_t excess,
+                                 Released& out) {
+  const auto is_placed = [&](Activity& activity) {
+    const Time before = excess ? (--excess, kNever) : orphan_before[activity.source];
+    const bool may_have_come =
+        activity.correlation >= new_ids.least && activity.correlation <= new_ids.most;
+    if (may_have_come) prefetch_launches(without_calls_, &activity - without_calls_.data());
+    return (may_have_come || activity.end < before) && place(activity, before, out);
+  };
+  erase_if(without_calls_, is_placed);
 }
 
 void Linker::recover(const Watermarks& watermarks, const Progress& progress, Released& out) {
@@ -111,25 +150,42 @@ void Linker::add(Call&& call) {
   if (launch->call.correlation && !superseded) table.add(launch);
 }
 
-void Linker::release_calls(const Watermarks& watermarks, const Progress& progress, Released& out) {
-  const size_t most = memory_.waiting / 3 / sizeof(Launch);
-  size_t excess = waiting_calls_.size() - std::min(waiting_calls_.size(), most);
-  if (progress.urgency != Progress::kRoutine) excess = waiting_calls_.size();
+void Linker::release_calls(const Watermarks& watermarks, bool all, Released& out) {
+  const auto release = [&](Ref<Launch>& launch) {
+    launch->released = true;
+    recoveries_[launch->call.source].add(*launch);
+    out.calls.push_back(std::move(launch));
+  };
+  const auto pass_if_released = [&](Linked& linked) {
+    if (!linked.launch->released) return false;
+    pass(std::move(linked.activity), *linked.launch, out);
+    return true;
+  };
 
-  size_t kept = 0;
-  for (size_t i = 0; i < waiting_calls_.size(); ++i) {
-    Ref<Launch>& launch = waiting_calls_[i];
-    // An enclosing call ends a little after this one, perhaps just past the watermark.
-    launch->released =
-        i < excess || launch->call.end + kMillisecond < watermarks[launch->call.source];
-    if (launch->released) {
-      recoveries_[launch->call.source].add(*launch);
-      out.calls.push_back(std::move(launch));
-    } else {
-      waiting_calls_[kept++] = std::move(launch);
-    }
+  const size_t most = all ? 0 : memory_.waiting / 3 / sizeof(Launch);
+  for (; waiting_calls_.size() > most; waiting_calls_.pop_front()) {
+    look_ahead(waiting_calls_, 0, [](const Ref<Launch>& later) { prefetch(later.get()); });
+    release(waiting_calls_.front());
   }
-  waiting_calls_.resize(kept);
+  while (!behind_calls_.empty() && pass_if_released(behind_calls_.front())) {
+    behind_calls_.pop_front();
+    look_ahead(behind_calls_, kLookAhead, [](const Linked& later) { prefetch(&later); });
+    look_ahead(behind_calls_, 0, [](const Linked& later) { prefetch(later.launch.get()); });
+  }
+
+  // Watermarks move far less often than batches come, so the queues are seldom read through.
+  if (std::equal(first_due_.begin(), first_due_.end(), watermarks.begin(), std::greater_equal{})) {
+    return;
+  }
+  first_due_.fill(kNever);
+  erase_if(waiting_calls_, [&](Ref<Launch>& launch) {
+    const Time due = due_at(launch->call);
+    const uint8_t source = launch->call.source;
+    if (due < watermarks[source]) return release(launch), true;
+    first_due_[source] = std::min(first_due_[source], due);
+    return false;
+  });
+  erase_if(behind_calls_, pass_if_released);
 }
 
 Launch* Linker::launch_of(const Activity& activity) const {
@@ -141,18 +197,25 @@ Launch* Linker::launch_of(const Activity& activity) const {
   return plausible || launch->call.near_clock_step ? launch : nullptr;
 }
 
-bool Linker::release(Activity& activity, Time orphan_before, bool crowded, Released& out) {
+bool Linker::place(Activity& activity, Time orphan_before, Released& out) {
   Launch* launch = launch_of(activity);
   if (launch && launch->released) {
-    recoveries_[activity.source].add(activity, *launch);
-    if (launch->call.expects) fill_gaps(activity, *launch->call.expects);
-    out.activities.push_back({std::move(activity), launch, Match::kExact});
-    return true;
+    pass(std::move(activity), *launch, out);
+  } else if (launch) {
+    behind_calls_.push_back({std::move(activity), launch, Match::kExact});
+  } else if (activity.end < orphan_before) {
+    counters_.count(Flaw::kOrphan);
+    out.activities.push_back({std::move(activity), nullptr, Match::kNone});
+  } else {
+    return false;
   }
-  if (launch || (!crowded && activity.end >= orphan_before)) return false;
-  counters_.count(Flaw::kOrphan);
-  out.activities.push_back({std::move(activity), nullptr, Match::kNone});
   return true;
+}
+
+void Linker::pass(Activity&& activity, Launch& launch, Released& out) {
+  recoveries_[activity.source].add(activity, launch);
+  if (launch.call.expects) fill_gaps(activity, *launch.call.expects);
+  out.activities.push_back({std::move(activity), &launch, Match::kExact});
 }
 
 void Linker::expire(Time now) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <vector>
 
 #include "core/intake/inbox.h"
@@ -24,7 +25,9 @@ struct Released {
 class Linker {
  public:
   Linker(const MemoryShares& memory, Counters& counters, Fates& fates)
-      : memory_(memory), counters_(counters), fates_(fates) {}
+      : memory_(memory), counters_(counters), fates_(fates) {
+    first_due_.fill(kNever);
+  }
 
   // Moves the batch's calls and activities in, and all that need wait no longer out.
   void link(Batch& batch, const Watermarks& watermarks, const Progress& progress, Released& out);
@@ -32,11 +35,24 @@ class Linker {
   void expire(Time now);
 
  private:
+  struct IdRange {
+    uint64_t least = UINT64_MAX;
+    uint64_t most = 0;
+  };
+
+  IdRange add_calls(std::vector<Call>& calls);
   void add(Call&& call);
   void join(Batch& batch, const Watermarks& watermarks, const Progress& progress, Released& out);
   void recover(const Watermarks& watermarks, const Progress& progress, Released& out);
-  void release_calls(const Watermarks& watermarks, const Progress& progress, Released& out);
-  bool release(Activity& activity, Time orphan_before, bool crowded, Released& out);
+  // Releases the calls that are due or do not fit, and the activities that waited behind them.
+  void release_calls(const Watermarks& watermarks, bool all, Released& out);
+  // The first `excess` give up.
+  void retry_without_calls(IdRange new_ids, const Watermarks& orphan_before, size_t excess,
+                           Released& out);
+  // False if its call has not come, and still may.
+  bool place(Activity& activity, Time orphan_before, Released& out);
+  void pass(Activity&& activity, Launch& launch, Released& out);
+  void prefetch_launches(const std::vector<Activity>& activities, size_t index) const;
   Launch* launch_of(const Activity& activity) const;
 
   const MemoryShares& memory_;
@@ -45,8 +61,10 @@ class Linker {
   std::array<LaunchTable, kMostSources> tables_;
   std::array<Recovery, kMostSources> recoveries_;
   uint64_t lost_before_ = 0;
-  std::vector<Ref<Launch>> waiting_calls_;
-  std::vector<Activity> waiting_activities_;
+  std::deque<Ref<Launch>> waiting_calls_;
+  Watermarks first_due_;  // none of them is due before its source's watermark passes this
+  std::deque<Linked> behind_calls_;
+  std::vector<Activity> without_calls_;
 };
 
 }  // namespace otel_gpu

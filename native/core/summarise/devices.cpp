@@ -3,7 +3,7 @@
 namespace otel_gpu {
 namespace {
 
-constexpr size_t kMostStreams = 4096;
+constexpr size_t kMostTrackedStreams = 4096;
 
 }  // namespace
 
@@ -44,7 +44,7 @@ size_t Devices::add(const Linked& linked, const Scope& scope) {
     const Time delay = std::max<Time>(0, activity.start - linked.launch->call.start);
     device.queue_delay.add(delay, activity.start, scope);
   }
-  if (latest_starts_.size() >= kMostStreams) latest_starts_ = {};
+  if (latest_starts_.size() >= kMostTrackedStreams) latest_starts_ = {};
   Time& latest = latest_starts_[stream_key(activity)];
   latest = std::max(latest, activity.start);
   return slot;
