@@ -186,17 +186,17 @@ def test_an_idle_threads_empty_buffer_holds_nothing_up(on_gpu):
 
 def test_many_threads_each_get_a_buffer(on_gpu):
     outcome = on_gpu("""
-        together = threading.Barrier(150)
+        together = threading.Barrier(500)
         def work(number):
             with span(f"thread_{number}"):
                 together.wait()
-                cupti.launch(f"thread_{number}", stream=number, duration_ns=300_000_000)
-        threads = [threading.Thread(target=work, args=(n,)) for n in range(150)]
+                cupti.launch(f"thread_{number}", stream=number, duration_ns=1_000_000_000)
+        threads = [threading.Thread(target=work, args=(n,)) for n in range(500)]
         for thread in threads: thread.start()
         for thread in threads: thread.join()
         cupti.synchronize()
     """)
-    assert roots(outcome) == {f"thread_{n}": f"thread_{n}" for n in range(150)}
+    assert roots(outcome) == {f"thread_{n}": f"thread_{n}" for n in range(500)}
 
 
 FLOOD = """

@@ -6,7 +6,8 @@
 namespace otel_gpu::sources::cuda {
 namespace {
 
-constexpr size_t kSmallest = 32 << 10;
+constexpr size_t kSmallest = 4 << 10;
+constexpr size_t kUsual = 32 << 10;
 constexpr size_t kLargest = 512 << 10;
 constexpr size_t kAFewRecords = 1024;  // bytes
 
@@ -26,7 +27,7 @@ __attribute__((no_sanitize("thread"))) bool is_empty(const uint8_t* data) {
 
 void BufferPool::set_limit(size_t bytes, bool may_decline) {
   const std::lock_guard lock(lock_);
-  limit_ = std::max(bytes, 4 * kSmallest);
+  limit_ = std::max(bytes, 4 * kUsual);
   may_decline_ = may_decline;
 }
 
@@ -36,11 +37,12 @@ size_t BufferPool::room() const { return limit_ - std::min(limit_, lent_bytes_);
 // full. So buffers are small unless records come fast, and shrink again as the threads, which from
 // CUDA 13 have one each, use up the limit.
 size_t BufferPool::next_size() const {
-  const size_t wanted = std::min(std::max(filled_bytes_, filled_before_) / 4, room() / 32);
+  const size_t for_rate = std::max({filled_bytes_ / 4, filled_before_ / 4, kUsual});
+  const size_t wanted = std::min(for_rate, room() / (2 * lent_bytes_ < limit_ ? 32 : 512));
   size_t size = kSmallest;
   while (size < kLargest && 2 * size <= wanted) size *= 2;
   // Not to and fro around a boundary, which would throw the spares away.
-  return size > kSmallest && size_ == 2 * size ? size_ : size;
+  return size > kUsual && size_ == 2 * size ? size_ : size;
 }
 
 BufferPool::Buffer BufferPool::lend() {
