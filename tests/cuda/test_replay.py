@@ -65,6 +65,39 @@ def test_repeats_have_fresh_ids_and_fall_under_the_span(trace, receiver):
     assert Counter(tuple(span.ancestors[1:]) for span in work) == {("replay",): 6000}
 
 
+def launched(number, at, delay, thread=1):
+    return [
+        event("cuda_runtime", "cudaLaunchKernel", at, number, thread),
+        event("kernel", f"k{number % 50}", at + delay, number, stream=number % 300),
+    ]
+
+
+def graphs():
+    for number in range(1, 41):
+        yield [event("cuda_runtime", "cudaGraphLaunch", number * 10**7, number)]
+        for node in range(1000):
+            yield [event("kernel", "node", number * 10**7 + node * 2_000, number)]
+
+
+SHAPES = {
+    "little but graphs": graphs,
+    "a deep queue": lambda: [launched(n, n * 5_000, n * 10**6) for n in range(1, 12_000)],
+    "twenty minutes": lambda: [launched(n, n * 10**9, n % 50 * 10**9) for n in range(1, 1200)],
+    "many threads": lambda: [launched(n, n * 10_000, 3_000, n % 2000) for n in range(1, 6000)],
+}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_trace_of_an_extreme_shape_loses_no_link(shape, receiver, tmp_path):
+    events = [text for group in SHAPES[shape]() for text in group]
+    (tmp_path / "trace.json").write_text(f"[{','.join(events)}]")
+    work = replay(tmp_path / "trace.json", receiver)
+    launches = Counter(span.parent.attributes.get("gpu.correlation.id") for span in work)
+    kernels = [one for one in map(json.loads, events) if one["cat"] == "kernel"]
+    assert launches == Counter(kernel["args"]["correlation"] for kernel in kernels)
+
+
 def test_what_is_no_trace_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("not JSON")
     done = programs.run([REPLAY, "cupti", tmp_path / "notes.txt"], check=False)

@@ -54,6 +54,8 @@ class Clock {
   std::atomic<uint64_t> ahead_{0};
 };
 
+constexpr uint32_t kBeyondRealThreads = 1 << 22;
+
 struct Call {
   uint64_t start, end, correlation;
   uint32_t name;    // for Recording::name
@@ -87,7 +89,6 @@ class Recording {
   template <typename OnCall, typename OnActivity>
   void play(Clock& clock, uint64_t repeat, bool one_thread, OnCall on_call,
             OnActivity on_activity) const {
-    constexpr uint32_t kBeyondRealThreads = 1 << 22;
     constexpr uint64_t kGapNs = 10'000;
     const uint32_t caller = gettid();
     uint64_t origin = clock.hold() + kGapNs;

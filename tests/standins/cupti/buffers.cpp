@@ -1,7 +1,5 @@
 #include "cupti/buffers.h"
 
-#include <cstring>
-
 namespace standin {
 namespace {
 
@@ -66,7 +64,6 @@ Buffers::Buffer Buffers::request(uint32_t thread) {
   if (!buffer.data && kRelease < 1209)
     broken_rule("declining a buffer can crash CUPTI before 12.9");
   if (reinterpret_cast<uintptr_t>(buffer.data) % 8) broken_rule("a buffer must be aligned to 8");
-  if (buffer.data) std::memset(buffer.data, 0, buffer.size);
   buffer.thread = thread;
   return buffer;
 }
@@ -87,14 +84,13 @@ Buffers::Buffer* Buffers::with_room(size_t bytes, uint32_t thread) {
   return nullptr;
 }
 
-void Buffers::deliver(bool partly_filled, bool forced) {
+void Buffers::deliver(bool forced) {
   const std::lock_guard one_at_a_time(delivering_);
   std::vector<Buffer> ready;
   {
     const std::lock_guard lock(lock_);
     const uint64_t now = machine_clock().now();
-    for (std::vector<Buffer>* buffers : {&full_, &open_}) {
-      if (buffers == &open_ && !partly_filled) break;
+    for (std::vector<Buffer>* buffers : {&open_, &full_}) {
       std::vector<Buffer> held;
       for (Buffer& buffer : *buffers) {
         const bool done = buffer.complete(now) && buffer.thread != kParked;
@@ -103,7 +99,7 @@ void Buffers::deliver(bool partly_filled, bool forced) {
       *buffers = std::move(held);
     }
   }
-  // Newest first: CUPTI promises no order.
+  // CUPTI promises no order: the full ones go newest first, and so overtake their calls.
   for (auto buffer = ready.rbegin(); buffer != ready.rend(); ++buffer) {
     in_callback = true;
     complete_.load()(nullptr, 0, buffer->data, buffer->size, buffer->used);
@@ -114,7 +110,7 @@ void Buffers::deliver(bool partly_filled, bool forced) {
 
 void Buffers::flush(bool forced) {
   if (in_callback) broken_rule("a buffer callback must not flush");
-  deliver(true, forced);
+  deliver(forced);
 }
 
 void Buffers::park_empty_buffer() {

@@ -1,6 +1,7 @@
 // CUPTI's handling of its client's buffers.
 #pragma once
 
+#include <cstring>
 #include <list>
 #include <mutex>
 #include <string>
@@ -46,15 +47,17 @@ class Buffers {
   template <typename Record, typename Fill>
   void add(CUpti_ActivityKind kind, uint32_t thread, Fill fill) {
     std::unique_lock lock(lock_);
-    if (Buffer* buffer = with_room(record_size(kind), thread)) {
+    const size_t size = record_size(kind);
+    if (Buffer* buffer = with_room(size, thread)) {
       auto* record = reinterpret_cast<Record*>(buffer->data + buffer->used);
-      buffer->used += record_size(kind);
+      std::memset(static_cast<void*>(record), 0, size);
+      buffer->used += size;
       record->kind = kind;
       fill(*record, *buffer);
     }
     const bool due = std::exchange(filled_, false) && full_.size() >= kHeldBack && !lazy_;
     lock.unlock();
-    if (due) deliver(false, false);
+    if (due) deliver(false);
   }
 
   void flush(bool forced);
@@ -72,7 +75,7 @@ class Buffers {
 
   Buffer request(uint32_t thread);
   Buffer* with_room(size_t bytes, uint32_t thread);
-  void deliver(bool partly_filled, bool forced);
+  void deliver(bool forced);
 
   std::mutex lock_;  // held while the client is asked for a buffer, as in the real library
   std::mutex delivering_;

@@ -40,7 +40,9 @@ void Recorder::on_call(const ApiCall& call) {
   const bool driver = call.api.domain == CUPTI_CB_DOMAIN_DRIVER_API;
   const auto kind = driver ? CUPTI_ACTIVITY_KIND_DRIVER : CUPTI_ACTIVITY_KIND_RUNTIME;
   if (!enabled(kind) || (call.api.id < kMostIds && muted_[driver][call.api.id])) return;
-  buffers.add<CUpti_ActivityAPI>(kind, call.thread, [&](auto& record, auto&) {
+  // A replay's made-up threads share a few buffers, so that no number of them can cause a loss.
+  const uint32_t owner = call.thread < kBeyondRealThreads ? call.thread : 1 + call.thread % 8;
+  buffers.add<CUpti_ActivityAPI>(kind, owner, [&](auto& record, auto&) {
     record.cbid = call.api.id;
     record.start = stamp(call.start);
     record.end = stamp(call.end);
