@@ -153,7 +153,8 @@ struct otel_gpu_host {
 
   /* A setting, or NULL. "python_path" is sys.path joined by colons, "python_prefix" sys.prefix. */
   const char* (*option)(const otel_gpu_host*, const char* name);
-  /* A line for `otel-gpu doctor`: "driver", "library", "version", "traces", "advice" and others. */
+  /* A line for `otel-gpu doctor`: "driver", "library", "version", "traces", "advice" and others.
+   * The "version" of the vendor's tracing library also goes on summaries of devices added later. */
   void (*describe)(const otel_gpu_host*, const char* key, const char* value);
   /* Tells the user, once per distinct text. Say what happened and what to do. */
   void (*warn)(const otel_gpu_host*, const char* message);

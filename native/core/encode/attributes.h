@@ -27,6 +27,7 @@
   X(kErrorType, "error.type", "")                                                       \
   X(kHardwareId, "hw.id", "")                                                           \
   X(kHardwareName, "hw.name", "")                                                       \
+  X(kTracerVersion, "gpu.tracer.version", "")                                           \
   X(kStepNumber, "gpu.step.number", "")                                                 \
   X(kStepMembers, "gpu.step.members", "")                                               \
   X(kJobRank, "gpu.job.rank", "")                                                       \

@@ -251,6 +251,7 @@ size_t SpanBuilder::summary(Action action, const Summary& summary) {
   if (const DeviceInfo* device = summary.device) {
     if (!device->uuid.empty()) span_.add(keys::kHardwareId, device->uuid);
     if (!device->name.empty()) span_.add(keys::kHardwareName, device->name);
+    if (!device->tracer_version.empty()) span_.add(keys::kTracerVersion, device->tracer_version);
   }
 
   const std::vector<KernelTotals::Total> top = tally.kernels.top(kTopKernels);

@@ -87,6 +87,7 @@ struct DeviceInfo {
   uint32_t index;
   std::string uuid;
   std::string name;
+  std::string tracer_version;
 };
 
 }  // namespace otel_gpu

@@ -48,7 +48,8 @@ SourceHost::SourceHost(Intake& intake, uint8_t index)
   };
   add_device = [](Host host, uint32_t device, const char* uuid, const char* name) {
     with(host, [&](SourceHost& self, Intake& in) {
-      in.inbox.add(DeviceInfo{self.index_, device, text_or_empty(uuid), text_or_empty(name)});
+      in.inbox.add(DeviceInfo{self.index_, device, text_or_empty(uuid), text_or_empty(name),
+                              self.described("version")});
     });
   };
   add_calls = [](Host host, const otel_gpu_call* calls, size_t count) {
@@ -82,6 +83,12 @@ SourceHost::SourceHost(Intake& intake, uint8_t index)
     });
   };
   poll_soon = [](Host host) { with(host, [](SourceHost&, Intake& in) { in.poller.notify(); }); };
+}
+
+std::string SourceHost::described(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = description_.find(key);
+  return found == description_.end() ? "" : found->second;
 }
 
 std::string SourceHost::description() {

@@ -21,6 +21,7 @@ class SourceHost : public otel_gpu_host {
  private:
   template <typename Action>
   static void with(const otel_gpu_host* host, Action action) noexcept;
+  std::string described(const std::string& key);
 
   Intake& intake_;
   const uint8_t index_;

@@ -17,7 +17,7 @@ size_t Devices::slot_of(uint8_t source, uint32_t index) {
   }
   if (devices_.size() < kMostSlots) {
     const bool shared = devices_.size() == kMostSlots - 1;
-    devices_.emplace_back().info = {source, shared ? kUnknownIndex : index, "", ""};
+    devices_.emplace_back().info = {source, shared ? kUnknownIndex : index, "", "", ""};
   }
   return devices_.size() - 1;
 }
