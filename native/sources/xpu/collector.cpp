@@ -1,5 +1,9 @@
 #include "sources/xpu/collector.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
+
 #include "sources/common/guarded.h"
 #include "sources/xpu/obstacle.h"
 
@@ -11,7 +15,7 @@ constexpr View kViews[] = {kKernelView,   kCopyView,       kFillView,
                            kPeerCopyView, kDriverCallView, kRuntimeCallView};
 constexpr uint32_t kHighestApiId = 511;
 constexpr uint64_t kLaunchesThatMustShowKernels = 32;
-constexpr uint64_t kActivitiesWorthAWarning = 1'000'000;
+constexpr uint64_t kSharesThatPtiMayKeep = 100;  // 1000 MiB by default
 
 Collector* instance = nullptr;
 
@@ -90,7 +94,7 @@ void Collector::switch_off() {
   if (pti_.version.at_least(0, 17)) pti_.disable(kCollectiveView);
   pti_.flush();
   awaited_at_last_poll_ = translator_.counts.awaited_kernel_launches;
-  warn_of_faults();
+  warn_if_kernels_are_missing();
 }
 
 void Collector::poll() {
@@ -98,26 +102,34 @@ void Collector::poll() {
   const uint64_t began = pti_.now();
   buffers_.read_lent();
   host->set_watermark(host, began);
-  warn_of_faults();
+  warn_if_kernels_are_missing();
   // Judged a poll later, when every other thread's buffer has been read as far.
   awaited_at_last_poll_ = translator_.counts.awaited_kernel_launches;
+  if (on_) limit_what_pti_keeps();
 }
 
-void Collector::warn_of_faults() {
+void Collector::warn_if_kernels_are_missing() {
+  if (awaited_at_last_poll_ < kLaunchesThatMustShowKernels || translator_.counts.kernels) return;
+  const std::string message = pti_.version.text() + " reports launches but no kernels on " +
+                              devices().front().name +
+                              ". Upgrade PTI and the GPU driver, or try "
+                              "SYCL_UR_USE_LEVEL_ZERO_V2=0.";
   const otel_gpu_host* host = host_;
-  const auto warn = [&](const char* text) {
-    host->warn(host, (pti_.version.text() + text).c_str());
-  };
-  if (awaited_at_last_poll_ >= kLaunchesThatMustShowKernels && !translator_.counts.kernels) {
-    warn((" reports launches but no kernels on " + devices().front().name +
-          ". Upgrade PTI and the GPU driver, or try SYCL_UR_USE_LEVEL_ZERO_V2=0.")
-             .c_str());
-  }
-  if (translator_.counts.activities >= kActivitiesWorthAWarning) {
-    warn(
-        " has traced a million kernels and copies, and keeps some hundred bytes of each until the "
-        "process ends. In a long job, trace for a while at a time: see OTEL_GPU_CONTROL_FILE.");
-  }
+  host->warn(host, message.c_str());
+}
+
+// Left on, PTI would in the end take all of the program's memory.
+void Collector::limit_what_pti_keeps() const {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  const uint64_t whole_process = uint64_t(usage.ru_maxrss) << 10;
+  const uint64_t kept = std::min(translator_.counts.bytes_kept_by_pti.load(), whole_process);
+  if (kept < kSharesThatPtiMayKeep * host_.load()->memory_share) return;
+  throw Obstacle(pti_.version.text() +
+                     " keeps the name of every kernel until the process ends, and now holds " +
+                     std::to_string(kept >> 20) + " MiB",
+                 "Trace for a while at a time with OTEL_GPU_CONTROL_FILE, or allow it more by "
+                 "raising OTEL_GPU_MEMORY_LIMIT.");
 }
 
 }  // namespace otel_gpu::sources::xpu

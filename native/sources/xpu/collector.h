@@ -18,6 +18,7 @@ class Collector {
   void switch_on(const otel_gpu_host* host);
   // Leaves PTI with no view on and none of our buffers, as torch.profiler needs it.
   void switch_off();
+  // Throws an Obstacle.
   void poll();
 
   const std::vector<Device>& devices() const { return translator_.devices(); }
@@ -25,7 +26,8 @@ class Collector {
  private:
   void choose_calls();
   void require(uint32_t result, const char* call);
-  void warn_of_faults();
+  void warn_if_kernels_are_missing();
+  void limit_what_pti_keeps() const;
 
   const Pti& pti_;
   std::atomic<const otel_gpu_host*> host_;

@@ -45,6 +45,14 @@ void check_late_attachment(const State& state) {
                  "Start the program with ZE_ENABLE_TRACING_LAYER=1, or update the driver.");
 }
 
+// With the mutex held.
+void give_up(State& state, const Obstacle& obstacle) {
+  state.failed = true;
+  if (state.collector) state.collector->switch_off();
+  const std::string message = std::string("Intel GPUs are not traced: ") + obstacle.what();
+  state.host->warn(state.host, (message + ". " + obstacle.advice).c_str());
+}
+
 // With the mutex held, and the driver loaded.
 void collect(State& state) {
   if (!state.host || state.paused || state.failed) return;
@@ -54,10 +62,7 @@ void collect(State& state) {
     state.collector->switch_on(state.host);
     check_late_attachment(state);
   } catch (const Obstacle& obstacle) {
-    state.failed = true;
-    if (state.collector) state.collector->switch_off();
-    const std::string message = std::string("Intel GPUs are not traced: ") + obstacle.what();
-    state.host->warn(state.host, (message + ". " + obstacle.advice).c_str());
+    give_up(state, obstacle);
   }
 }
 
@@ -129,8 +134,9 @@ uint32_t probe(const otel_gpu_host* host) {
     const bool collectives = state.pti.version.at_least(0, 17);
     host->describe(host, "traces", (traces + (collectives ? ", oneCCL ranges" : "")).c_str());
     host->describe(host, "advice",
-                   "PTI keeps some hundred bytes of each kernel until the process ends. In a long "
-                   "job, trace for a while at a time: see OTEL_GPU_CONTROL_FILE.");
+                   "PTI keeps the name of every kernel until the process ends, so tracing stops "
+                   "after some millions. In a long job, trace for a while at a time with "
+                   "OTEL_GPU_CONTROL_FILE.");
     return uint32_t{OTEL_GPU_SOURCE_READY};
   });
 }
@@ -154,7 +160,11 @@ void poll() {
   begin_once_driver_is_loaded();
   with_state([](State& state) {
     if (!state.host) return;
-    if (state.collector && !state.failed) return state.collector->poll();
+    try {
+      if (state.collector && !state.failed) return state.collector->poll();
+    } catch (const Obstacle& obstacle) {
+      give_up(state, obstacle);
+    }
     const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
     state.host->set_watermark(state.host, now.count());
   });

@@ -7,6 +7,8 @@ namespace otel_gpu::sources::xpu {
 namespace {
 
 constexpr uint64_t kClockSlackNs = 1'000'000'000;
+// PTI copies the name of every kernel, copy and fill, and frees none until the process ends.
+constexpr size_t kKeptBesideName = 100;
 constexpr size_t kRememberedQueues = 1024;
 
 otel_gpu_direction direction(uint32_t route) {
@@ -182,7 +184,7 @@ bool Translator::add_activity(const Record& record, otel_gpu_activity activity) 
         uuid_written(record.device))) {
     return false;
   }
-  ++counts.activities;
+  counts.bytes_kept_by_pti += kKeptBesideName + (activity.name ? std::strlen(activity.name) : 0);
   if (!plausible(times.start, times.end, times.appended)) return true;
   activity.start_ns = times.start;
   activity.end_ns = times.end;

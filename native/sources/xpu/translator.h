@@ -25,7 +25,7 @@ class Translator {
     std::atomic<uint64_t> kernel_launches{0};
     std::atomic<uint64_t> awaited_kernel_launches{0};  // those before the latest synchronisation
     std::atomic<uint64_t> kernels{0};
-    std::atomic<uint64_t> activities{0};
+    std::atomic<uint64_t> bytes_kept_by_pti{0};  // an estimate
   } counts;
 
  private:

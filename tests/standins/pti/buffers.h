@@ -1,6 +1,7 @@
 // PTI's handling of its client's buffers: one per thread, given back on a thread of PTI's.
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstring>
 #include <deque>
@@ -49,7 +50,7 @@ class Buffers {
     if (!buffer.bytes) request_(&buffer.bytes, &buffer.size);
     require(buffer.bytes && buffer.size >= largest_, "a request for a buffer cannot be refused");
     if (midway) {
-      std::memcpy(buffer.bytes + buffer.used, record, part);
+      std::memcpy(buffer.bytes + buffer.used, record, std::min(part, size));
       midway();
     }
     std::memcpy(buffer.bytes + buffer.used, record, size);
