@@ -1,8 +1,11 @@
 #include "sources/xpu/collector.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 
 #include "sources/common/guarded.h"
 #include "sources/xpu/obstacle.h"
@@ -18,6 +21,14 @@ constexpr uint64_t kLaunchesThatMustShowKernels = 32;
 constexpr uint64_t kSharesThatPtiMayKeep = 100;  // 1000 MiB by default
 
 Collector* instance = nullptr;
+
+// In a forked child, PTI's destructor joins a thread that only the parent has, and aborts. This
+// runs just before it, and ends the process as `exit` was about to.
+void skip_exit_of_pti_in_child(int status, void* parent) {
+  if (getpid() == reinterpret_cast<intptr_t>(parent)) return;
+  std::fflush(nullptr);
+  _exit(status);
+}
 
 bool submits_work(const char* name) {
   for (const char* part : {"AppendLaunch", "AppendMemoryCopy", "AppendMemoryFill",
@@ -50,6 +61,8 @@ void Collector::switch_on(const otel_gpu_host* host) {
   };
   require(buffers_.agree_on_smallest([&] { return pti_.set_callbacks(lend, take_back); }),
           "ptiViewSetCallbacks");
+  [[maybe_unused]] static const int registered =
+      on_exit(skip_exit_of_pti_in_child, reinterpret_cast<void*>(intptr_t{getpid()}));
   on_ = true;
   for (View view : kViews) require(pti_.enable(view), "ptiViewEnable");
   if (pti_.version.at_least(0, 17)) pti_.enable(kCollectiveView);

@@ -30,23 +30,30 @@ std::string installed(const otel_gpu_host* host, const std::string& name) {
   return "";
 }
 
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+// The dynamic loader knows some of Intel's libraries only by the name that they were first opened
+// by. That name is found through our own run path (source.cmake).
+Library open_beside(const std::string& folder, const std::string& name) {
+  Library by_name = Library::open(name);
+  return by_name || !exists(folder + name) ? by_name : Library::open(folder + name);
+}
+
 // libpti_view is a front for libpti.so, which it tries to load once. Neither has a run path, and a
-// failure would cost torch.profiler its PTI too. So load what they need first, and make sure.
+// failure would cost torch.profiler its PTI too.
+void load_what_core_needs(const std::string& folder) {
+  for (const char* name :
+       {"libintlc.so.5", "libsvml.so", "libirng.so", "libimf.so", "libxptifw.so"}) {
+    if (exists(folder + name)) open_beside(folder, name);
+  }
+}
+
 void load_core(const std::string& folder) {
-  // The dynamic loader knows some of these only by the name that they were first opened by. That
-  // name is found through our own run path (source.cmake).
-  const auto open = [&](const std::string& name) {
-    Library by_name = Library::open(name);
-    return by_name || !exists(folder + name) ? by_name : Library::open(folder + name);
-  };
-  if (const Library loader = open(kLoaderName); !loader) {
+  if (const Library loader = open_beside(folder, kLoaderName); !loader) {
     throw Obstacle("the Level Zero loader cannot be loaded: " + loader.error(),
                    "Install Intel's GPU compute packages, which include libze1.");
   }
-  for (const char* name :
-       {"libintlc.so.5", "libsvml.so", "libirng.so", "libimf.so", "libxptifw.so"}) {
-    if (exists(folder + name)) open(name);
-  }
+  load_what_core_needs(folder);
   const std::string since_version_1 = folder + "pti/libpti.so";
   const Library core = Library::open(exists(since_version_1) ? since_version_1 : "libpti.so");
   if (core) return;
@@ -61,11 +68,14 @@ void load_core(const std::string& folder) {
 }
 
 Library open_front(const otel_gpu_host* host) {
-  if (Library loaded = Library::already_loaded("libpti_view.so")) return loaded;
+  if (Library loaded = Library::already_loaded("libpti_view.so")) {
+    load_what_core_needs(folder_of(loaded.path()));
+    return loaded;
+  }
   for (const char* name : kSupportedNames) {
     const std::string path = installed(host, name);
     if (path.empty()) continue;
-    load_core(path.substr(0, path.rfind('/') + 1));
+    load_core(folder_of(path));
     const Library front = Library::open(path);
     if (!front) throw Obstacle("PTI cannot be loaded: " + front.error(), kInstallAdvice);
     return front;

@@ -27,7 +27,8 @@ struct State {
   Pti pti;
   std::string driver = driver_name();
   bool tracing_layer_on = std::getenv("ZE_ENABLE_TRACING_LAYER");
-  std::atomic<bool> began{false};  // to use Level Zero and PTI, successfully or not
+  std::atomic<bool> began{false};    // to use Level Zero and PTI, successfully or not
+  std::atomic<bool> settled{false};  // that first attempt is over
 
   std::timed_mutex mutex;
   const otel_gpu_host* host = nullptr;  // null once stopped
@@ -64,11 +65,15 @@ void collect(State& state) {
   } catch (const Obstacle& obstacle) {
     give_up(state, obstacle);
   }
+  state.settled = true;
 }
 
 void begin_once_driver_is_loaded() {
   State& state = *current;
-  if (state.began || state.process != getpid() || !is_loaded(state.driver)) return;
+  if (state.settled || state.process != getpid()) return;
+  if (sycl_is_starting() || !is_loaded(state.driver)) return;
+  // A program that makes a queue while a poll is in here waits, or its first launches would be
+  // lost.
   const std::unique_lock lock(state.mutex, kLongestWaitOfProgram);
   if (lock) guarded(state.host, [&] { collect(state); });
 }
@@ -150,7 +155,7 @@ uint32_t start(const otel_gpu_host* host) {
       state.paused = state.failed = false;
       if (state.began) collect(state);
     });
-    on_sycl_queue(begin_once_driver_is_loaded);
+    on_sycl_queue(current.load()->pti.path, begin_once_driver_is_loaded);
     begin_once_driver_is_loaded();
     return uint32_t{OTEL_GPU_SOURCE_READY};
   });

@@ -1,64 +1,88 @@
+// An idle PTI switches all of XPTI off when it is told of SYCL's streams, and XPTI tells its
+// subscribers in the order of their addresses. So we subscribe in PTI's place, pass everything on,
+// and have the last word.
 #include "sources/xpu/sycl_hook.h"
 
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
-#include <string>
 
-#include "sources/common/guarded.h"
 #include "sources/common/library.h"
 
 namespace otel_gpu::sources::xpu {
 namespace {
 
-// Null in an untraced child that inherited the subscription.
-std::atomic<void (*)()> listener{nullptr};
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::seconds kLongestStart{2};
 
-void queue_created(uint16_t, void*, void*, uint64_t, const void*) { listener.load()(); }
-
-void subscribe(const char* stream) {
-  const auto xpti = Library::already_loaded("libxptifw.so");
+// Set before we subscribe.
+struct {
+  void (*listener)();
   uint8_t (*stream_id)(const char*);
-  int32_t (*add_callback)(uint8_t, uint16_t, decltype(&queue_created));
+  int32_t (*add_callback)(uint8_t, uint16_t,
+                          void (*)(uint16_t, void*, void*, uint64_t, const void*));
   void (*switch_tracing)(bool);
-  if (!xpti.resolve("xptiRegisterStream", stream_id) ||
-      !xpti.resolve("xptiRegisterCallback", add_callback) ||
-      !xpti.resolve("xptiForceSetTraceEnabled", switch_tracing)) {
-    return;
-  }
-  if (std::strcmp(stream, "sycl") == 0) {
-    add_callback(stream_id(stream), kXptiQueueCreated, queue_created);
-  }
-  // An idle PTI switches all of XPTI off once it has seen its streams. A later stream undoes that.
-  switch_tracing(true);
+  void (*pti_init)(unsigned, unsigned, const char*, const char*);
+  void (*pti_finish)(const char*);
+  bool (*pti_detail)(const char*, void*);  // in later versions
+} hook;
+
+std::atomic<Clock::time_point> starting_until{};
+std::atomic<bool> has_queue{false};
+
+void queue_created(uint16_t, void*, void*, uint64_t, const void*) {
+  has_queue = true;
+  hook.listener();
 }
 
 }  // namespace
 
-void on_sycl_queue(void (*callback)()) {
-  listener = callback;
-  Dl_info self;
+void on_sycl_queue(const std::string& pti_path, void (*callback)()) {
   const char* value = std::getenv("XPTI_SUBSCRIBERS");
   // Without PTI in the list, another tool such as unitrace has SYCL to itself.
-  if (!value || !std::strstr(value, "libpti_view")) return;
-  if (!dladdr(&listener, &self) || std::strstr(value, self.dli_fname)) return;
-  setenv("XPTI_SUBSCRIBERS", (std::string(value) + ',' + self.dli_fname).c_str(), 1);
+  if (hook.listener || !value || !std::strstr(value, "libpti")) return;
+  const std::string subscribers = value;
+  const auto xpti = Library::open("libxptifw.so"), pti = Library::open(pti_path);
+  bool (*any_call)();
+  Dl_info self;
+  if (!xpti.resolve("xptiTraceEnabled", any_call) ||
+      !xpti.resolve("xptiRegisterStream", hook.stream_id) ||
+      !xpti.resolve("xptiRegisterCallback", hook.add_callback) ||
+      !xpti.resolve("xptiForceSetTraceEnabled", hook.switch_tracing) ||
+      !pti.resolve("xptiTraceInit", hook.pti_init) ||
+      !pti.resolve("xptiTraceFinish", hook.pti_finish) || !dladdr(&hook, &self)) {
+    return;
+  }
+  pti.resolve("xptiQuerySubscriberStreamDetailLevel", hook.pti_detail);
+  hook.listener = callback;
+  // XPTI reads the list at its first call. Child processes then inherit PTI's own.
+  setenv("XPTI_SUBSCRIBERS", self.dli_fname, 1);
+  any_call();
+  setenv("XPTI_SUBSCRIBERS", subscribers.c_str(), 1);
 }
 
-}  // namespace otel_gpu::sources::xpu
+bool sycl_is_starting() { return !has_queue && Clock::now() < starting_until.load(); }
 
 extern "C" {
 
-void xptiTraceInit(unsigned, unsigned, const char*, const char* stream) {
-  if (!otel_gpu::sources::xpu::listener || !stream) return;
-  otel_gpu::sources::guarded(nullptr, [&] { otel_gpu::sources::xpu::subscribe(stream); });
+void xptiTraceInit(unsigned major, unsigned minor, const char* version, const char* stream) {
+  if (!hook.listener) return;
+  starting_until = Clock::now() + kLongestStart;
+  hook.pti_init(major, minor, version, stream);
+  if (stream && std::strcmp(stream, "sycl") == 0) {
+    hook.add_callback(hook.stream_id(stream), kXptiQueueCreated, queue_created);
+  }
+  if (!has_queue) hook.switch_tracing(true);
 }
 
-void xptiTraceFinish(const char*) {}
+void xptiTraceFinish(const char* stream) {
+  if (hook.listener) hook.pti_finish(stream);
+}
 
-// Without this, SYCL would gather more for each launch than PTI asks for.
-bool xptiQuerySubscriberStreamDetailLevel(const char*, uint8_t* level) {
-  if (level) *level = otel_gpu::sources::xpu::kXptiNoDetail;
-  return level != nullptr;
+bool xptiQuerySubscriberStreamDetailLevel(const char* stream, void* level) {
+  return hook.pti_detail && hook.pti_detail(stream, level);
 }
 }
+
+}  // namespace otel_gpu::sources::xpu

@@ -3,14 +3,17 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace otel_gpu::sources::xpu {
 
 inline constexpr uint16_t kXptiQueueCreated = 42;
-inline constexpr uint8_t kXptiNoDetail = 0;
 
-// Subscribes to SYCL's tracing framework, XPTI, next to PTI, which must be loaded already. It goes
-// through the environment, so it has no effect once SYCL has started.
-void on_sycl_queue(void (*callback)());
+// Subscribes to SYCL's tracing framework, XPTI, on behalf of the PTI loaded from `pti_path`. It
+// changes the environment for a moment, and has no effect once SYCL has started.
+void on_sycl_queue(const std::string& pti_path, void (*callback)());
+
+// SYCL has just started and has no queue yet, so it may still be starting Level Zero.
+bool sycl_is_starting();
 
 }  // namespace otel_gpu::sources::xpu

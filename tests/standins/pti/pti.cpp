@@ -40,6 +40,7 @@ auto& apis = *new std::deque<Api>{
 };
 Filter filters[kRuntime + 1];
 std::atomic<uint32_t> views{0};
+std::atomic<bool> subscribed{false};
 size_t torn_at = 0;
 void (*while_torn)() = nullptr;
 
@@ -103,6 +104,8 @@ uint32_t choose_class(View view, uint32_t api_class) {
 
 }  // namespace
 
+std::atomic<bool> xpti_on{true};
+
 Clock& clock() {
   static Clock realtime(CLOCK_REALTIME);
   return realtime;
@@ -125,6 +128,7 @@ bool record(const Call& call) {
     if (filter.narrowed && !api.chosen && !(filter.classes >> api.api_class & 1)) return false;
   }
   const bool sycl = call.view == kRuntime;
+  if (sycl && !subscribed) return false;
   const uint32_t group = sycl ? 3 : 1;
   const uint32_t result = sycl && kRelease < 100 ? kStackGarbage >> 32 : call.result;
   Bytes bytes(call.view);
@@ -228,7 +232,12 @@ uint32_t ptiViewEnableRuntimeApiClass(uint32_t, uint32_t api_class, uint32_t) {
   return choose_class(kRuntime, api_class);
 }
 
-void xptiTraceInit(unsigned, unsigned, const char*, const char*) {}
+void xptiTraceInit(unsigned, unsigned, const char*, const char* stream) {
+  if (std::strncmp(stream, "ur.call", 7)) return;
+  subscribed = true;
+  if (!views) xpti_on = false;
+}
+void xptiTraceFinish(const char*) {}
 
 // For tests.
 uint64_t standin_views() { return views; }

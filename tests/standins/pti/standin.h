@@ -56,6 +56,7 @@ bool has_driver();
 void start_level_zero();
 
 // In PTI. Each `record` says whether the views and filters let it through.
+extern std::atomic<bool> xpti_on;
 Clock& clock();
 uint32_t api_id(View view, const char* name, Class api_class);
 bool record(const Call& call);

@@ -16,9 +16,9 @@ namespace {
 
 constexpr uint16_t kQueueCreated = 42;
 using Callback = void (*)(uint16_t, void*, void*, uint64_t, const void*);
+using Init = void (*)(unsigned, unsigned, const char*, const char*);
 
 std::vector<Callback> queue_callbacks;
-bool tracing = false;
 
 std::mutex mutex;  // for all below
 uint32_t last_correlation = setting("STANDIN_LAST_CORRELATION");
@@ -26,17 +26,25 @@ std::vector<Work> queued;
 std::map<uint64_t, uint64_t> busy_until;  // by command list
 auto& names = *new std::set<std::string>;
 
-void start_subscribers() {
-  const char* value = std::getenv("XPTI_SUBSCRIBERS");
-  for (const char* stream : {"sycl", "ur.call", "ur.call.debug"}) {
+// Read at the first call. Their order is arbitrary, so PTI, which is listed first, comes last.
+const std::vector<Init>& subscribers() {
+  static const std::vector<Init>& loaded = *[] {
+    auto* found = new std::vector<Init>;
+    const char* value = std::getenv("XPTI_SUBSCRIBERS");
     std::istringstream paths(value ? value : "");
     for (std::string path; std::getline(paths, path, ',');) {
       void* library = dlopen(path.c_str(), RTLD_LAZY);
       void* init = library ? dlsym(library, "xptiTraceInit") : nullptr;
-      using Init = void (*)(unsigned, unsigned, const char*, const char*);
-      if (init) reinterpret_cast<Init>(init)(0, 0, "", stream);
+      if (init) found->insert(found->begin(), reinterpret_cast<Init>(init));
     }
-    if (std::strcmp(stream, "ur.call") == 0) tracing = false;  // an idle PTI does this
+    return found;
+  }();
+  return loaded;
+}
+
+void start_subscribers() {
+  for (const char* stream : {"sycl", "ur.call", "ur.call.debug"}) {
+    for (Init init : subscribers()) init(0, 0, "", stream);
   }
 }
 
@@ -46,7 +54,7 @@ void make_queue() {
     start_subscribers();
     start_level_zero();
     for (Callback callback : queue_callbacks) {
-      if (tracing) callback(kQueueCreated, nullptr, nullptr, 0, nullptr);
+      if (xpti_on) callback(kQueueCreated, nullptr, nullptr, 0, nullptr);
     }
   });
 }
@@ -63,7 +71,8 @@ const char* lasting(const char* name) { return name ? names.emplace(name).first-
 extern "C" {
 
 uint8_t xptiRegisterStream(const char* name) { return std::strcmp(name, "sycl") ? 2 : 1; }
-void xptiForceSetTraceEnabled(bool on) { tracing = on; }
+void xptiForceSetTraceEnabled(bool on) { xpti_on = on; }
+bool xptiTraceEnabled() { return subscribers(), xpti_on; }
 int32_t xptiRegisterCallback(uint8_t stream, uint16_t type, Callback callback) {
   if (stream == 1 && type == kQueueCreated) queue_callbacks.push_back(callback);
   return 0;
