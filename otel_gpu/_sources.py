@@ -1,9 +1,10 @@
 """Finds the sources that the settings ask for, built in or plugged in, and starts them."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 
 from ._engine import Engine
 from ._log import warn
@@ -36,7 +37,7 @@ def start(engine: Engine, settings: Settings, *, only_probe: bool = False) -> De
                 known = ", ".join(["auto", *libraries])
                 raise LookupError(f"OTEL_GPU_SOURCES names it, but the sources here are {known}")
             found[name] = engine.add_source(libraries[name](), name, only_probe=only_probe)
-        except Exception as fault:
+        except (Exception, SystemExit) as fault:
             found[name] = {"state": "failed", "problem": str(fault) or repr(fault)}
     return found
 
@@ -50,8 +51,17 @@ def start_annotators(engine: Engine) -> None:
 def _libraries(*, with_plugins: bool) -> dict[str, Callable[[], str]]:
     libraries: dict[str, Callable[[], str]] = dict.fromkeys((*VENDORS, SIMULATED), LIBRARY.__str__)
     for entry in entry_points(group="otel_gpu.sources") if with_plugins else ():
-        libraries.setdefault(entry.name, lambda entry=entry: os.fspath(entry.load()()))  # type: ignore[misc]
+        if entry.name in libraries:
+            warn(
+                f"the plug-in {entry.value} is ignored: a source already has that name, {entry.name}."
+            )
+        else:
+            libraries[entry.name] = functools.partial(_plugin_library, entry)
     return libraries
+
+
+def _plugin_library(entry: EntryPoint) -> str:
+    return os.fsdecode(entry.load()())
 
 
 def explain(found: Descriptions, settings: Settings, *, say_if_no_gpu: bool) -> None:

@@ -1,6 +1,7 @@
 """Runs programs as a user would, with none of the caller's OpenTelemetry settings."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -48,6 +49,11 @@ def traced(source, *settings, **options):
     """Python source under `otel-gpu run`."""
     command = [BIN / "otel-gpu", "run", sys.executable, "-c", textwrap.dedent(source)]
     return run(command, *settings, **options)
+
+
+def complaints(done):
+    """The lines of standard error, without the table of kernels that `otel-gpu run` ends with."""
+    return re.sub(r"otel-gpu: [\d,]+ kernels? on .*\n(  .*\n)*", "", done.stderr).splitlines()
 
 
 def reference(relative):
