@@ -1,5 +1,6 @@
 """What the application's own threads pay: per span, while kernels are traced, and at start-up."""
 
+import compileall
 import ctypes
 import statistics
 import sys
@@ -25,10 +26,10 @@ def time_spans():
     def each(provider):
         span = provider.get_tracer("benchmark").start_as_current_span
         started = time.thread_time()
-        for _ in range(1000):
+        for _ in range(250):
             with span("request"), span("work"):
                 pass
-        return (time.thread_time() - started) / 2000
+        return (time.thread_time() - started) / 500
 
     def unhooked():
         ours = {name: hooks.pop(name) for name in ("attach", "detach")}
@@ -37,10 +38,9 @@ def time_spans():
         finally:
             hooks.update(ours)
 
-    without, with_ours = map(
-        min, zip(*((unhooked(), each(traced)) for _ in range(100)), strict=True)
-    )
-    added = with_ours / without - 1
+    pairs = [(unhooked(), each(traced)) for _ in range(300)]
+    without = statistics.median(bare for bare, _ in pairs)
+    added = statistics.median(with_ours / bare for bare, with_ours in pairs) - 1
     print(f"start_as_current_span: {without * 1e6:.1f} us bare, {added:.0%} more traced", end="")
     print(f" (target 20%: {measuring.verdict(added <= 0.2)})")
 
@@ -83,6 +83,8 @@ def time_start_up():
         programs.run(command)
         return time.perf_counter() - started
 
+    # As pip does for an installed package.
+    compileall.compile_dir(programs.ROOT / "otel_gpu", quiet=1)
     program = sys.executable, "-c", "import opentelemetry.sdk.trace.export"
     pairs = [(seconds(*program), seconds("otel-gpu", "run", *program)) for _ in range(ROUNDS)]
     plain, traced = map(min, zip(*pairs, strict=True))

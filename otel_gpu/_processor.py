@@ -1,5 +1,6 @@
 """The span processor: switches tracing on, and tells the core when spans start and end."""
 
+import struct
 from typing import Any
 
 from opentelemetry.context import Context
@@ -13,7 +14,9 @@ from ._log import harmless
 
 # Each search of the heap for the provider can take milliseconds.
 _MOST_SEARCHES = 3
-_HASH_BITS = 2**64 - 2
+# The events of otel_gpu_engine.h.
+_pack_start = struct.Struct(">16sQQq").pack
+_pack_end = struct.Struct(">16sQq").pack
 _ERROR = StatusCode.ERROR
 
 
@@ -98,8 +101,7 @@ class GpuSpanProcessor(SpanProcessor):
         if own[3] & 1:
             parent: Any = span._parent
             above = parent[1] if parent and not parent[2] else 0
-            event = own[0] << 192 | own[1] << 128 | above << 64 | hash(span._name) & _HASH_BITS
-            packed = event.to_bytes(40, "big")
+            packed = _pack_start(own[0].to_bytes(16, "big"), own[1], above, hash(span._name))
             span._otel_gpu_ids = packed  # type: ignore[attr-defined]
             self._span_started(packed)
 
@@ -108,8 +110,8 @@ class GpuSpanProcessor(SpanProcessor):
             return
         own: Any = span._context
         if own[3] & 1:
-            outcome = hash(span._name) & _HASH_BITS | (span._status.status_code is _ERROR)
-            self._span_ended((own[0] << 128 | own[1] << 64 | outcome).to_bytes(32, "big"))
+            outcome = hash(span._name) & -2 | (span._status._status_code is _ERROR)
+            self._span_ended(_pack_end(own[0].to_bytes(16, "big"), own[1], outcome))
             for tap in self._taps:
                 tap(span)
 

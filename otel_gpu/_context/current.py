@@ -5,6 +5,7 @@ from typing import Any
 
 from opentelemetry import context as context_api
 from opentelemetry import trace
+from opentelemetry.context.contextvars_context import ContextVarsRuntimeContext
 from opentelemetry.trace.propagation import _SPAN_KEY
 
 from .._engine import NO_SPAN, packed_ids
@@ -13,7 +14,11 @@ from .._native import quick
 _UNSAMPLED = packed_ids(0, 1)
 _switch = quick("otel_gpu_switch")
 _runtime: Any = context_api._RUNTIME_CONTEXT
-_get_context = _runtime.get_current
+_attach, _detach, _get_context = _runtime.attach, _runtime.detach, _runtime.get_current
+if type(_runtime) is ContextVarsRuntimeContext and not {"attach", "detach"} & vars(_runtime).keys():
+    # Its methods only pass the call on, so the hooks can take their place at less cost.
+    _variable = _runtime._current_context
+    _attach, _detach, _get_context = _variable.set, _variable.reset, _variable.get
 
 
 class _Loan(threading.local):
@@ -64,16 +69,21 @@ def _ids_of_other(span: Any) -> bytes:
 
 def follow_attach_and_detach() -> None:
     """Wraps whichever runtime context is in use, as other tracers bring their own."""
-    attach, detach = _runtime.attach, _runtime.detach
 
+    # These run for every span, so the usual cases of `_ids_of` are spelt out.
     def attach_and_announce(context: context_api.Context) -> Any:
-        _switch(_ids_of(context.get(_SPAN_KEY) if context else None))
-        return attach(context)
+        span: Any = context.get(_SPAN_KEY) if context else None
+        ids = getattr(span, "_otel_gpu_ids", None)
+        _switch(ids if ids and span._end_time is None else _ids_of(span))
+        return _attach(context)
 
     def detach_and_announce(token: Any) -> None:
-        detach(token)
-        span = _get_context().get(_SPAN_KEY)
-        _switch(_ids_of(loan.span if span is None else span))
+        _detach(token)
+        if (span := _get_context().get(_SPAN_KEY)) is None and (span := loan.span) is None:
+            _switch(NO_SPAN)
+            return
+        ids = getattr(span, "_otel_gpu_ids", None)
+        _switch(ids if ids and span._end_time is None else _ids_of(span))
 
     def note_the_end(span: Any, end_time: int | None = None) -> None:
         # No processor hears of an unsampled span, and a task may keep one current for ever.
