@@ -3,14 +3,19 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
-from importlib.metadata import EntryPoint, entry_points
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ._engine import Engine
 from ._log import warn
 from ._native import LIBRARY
 from ._settings import Settings
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+_GROUP = "otel_gpu.sources"
 VENDORS = ("cuda", "hip", "xpu")
 ANNOTATORS = ("torch", "nvtx", "nccl")
 SIMULATED = "simulated"
@@ -27,7 +32,8 @@ def start(engine: Engine, settings: Settings, *, only_probe: bool = False) -> De
     for option, value in options.items():
         engine.set_option(option, value)
 
-    libraries = _libraries(with_plugins=not {*settings.sources} <= {*VENDORS, SIMULATED})
+    others = {*settings.sources} - {*VENDORS, SIMULATED}
+    libraries = _libraries(with_plugins=_may_have_plugins() if others == {"auto"} else bool(others))
     automatic = [name for name in libraries if name != SIMULATED]
     wanted = [n for name in settings.sources for n in (automatic if name == "auto" else [name])]
     found: Descriptions = {}
@@ -48,9 +54,24 @@ def start_annotators(engine: Engine) -> None:
         engine.add_source(str(LIBRARY), name)
 
 
+def _may_have_plugins() -> bool:
+    """Asking importlib.metadata would add 30 ms to every program's start."""
+    files = (file for entry in sys.path for file in Path(entry).glob("*-info/entry_points.txt"))
+    try:
+        return any(_GROUP.encode() in file.read_bytes() for file in files)
+    except OSError:
+        return True
+
+
+def _plugins() -> Iterable["EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    return entry_points(group=_GROUP)
+
+
 def _libraries(*, with_plugins: bool) -> dict[str, Callable[[], str]]:
     libraries: dict[str, Callable[[], str]] = dict.fromkeys((*VENDORS, SIMULATED), LIBRARY.__str__)
-    for entry in entry_points(group="otel_gpu.sources") if with_plugins else ():
+    for entry in _plugins() if with_plugins else ():
         if entry.name in libraries:
             warn(
                 f"the plug-in {entry.value} is ignored: a source already has that name, {entry.name}."
@@ -60,7 +81,7 @@ def _libraries(*, with_plugins: bool) -> dict[str, Callable[[], str]]:
     return libraries
 
 
-def _plugin_library(entry: EntryPoint) -> str:
+def _plugin_library(entry: "EntryPoint") -> str:
     return os.fsdecode(entry.load()())
 
 

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Hashable, Sequence
-from importlib.metadata import entry_points
 from typing import Any, Literal
 
 from opentelemetry.sdk.resources import Resource
@@ -91,6 +90,8 @@ class Choice:
         return ToSdkExporter(exporter, self._resource)
 
     def _load(self, name: str) -> Destination:
+        from importlib.metadata import entry_points
+
         for entry in entry_points(group="opentelemetry_traces_exporter", name=name):
             return self._destination(entry.load()())
         raise LookupError(f"OTEL_TRACES_EXPORTER names {name!r}, which is not installed")
