@@ -73,11 +73,9 @@ def in_child(function, *arguments, settings=()):
     """Runs a function of the calling script in a new process, and returns what it prints."""
     script = sys.modules[function.__module__].__file__
     source = f"import runpy; runpy.run_path({script!r})[{function.__name__!r}](*{arguments!r})"
-    path = {
-        "PYTHONPATH": os.pathsep.join([str(programs.ROOT / d) for d in ("tests", "benchmarks")])
-    }
     command = [sys.executable, "-c", source]
-    environment = programs.environment(path, *settings)
+    environment = programs.environment(*settings)
+    environment["PYTHONPATH"] += f"{os.pathsep}{programs.ROOT / 'benchmarks'}"
     return subprocess.run(
         command, env=environment, stdout=subprocess.PIPE, text=True, check=True
     ).stdout
