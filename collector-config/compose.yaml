@@ -1,6 +1,6 @@
 # A stack for trying otel_gpu, reachable from this machine only:
 #   docker compose -f collector-config/compose.yaml up
-#   OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf otel-gpu demo
+#   OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 otel-gpu demo
 # Jaeger is at http://localhost:16686 and Grafana, with Tempo and Prometheus, at http://localhost:3000.
 name: otel-gpu
 
@@ -33,6 +33,7 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    command: [--config.file=/etc/prometheus/prometheus.yml, --enable-feature=exemplar-storage]
     volumes: ["./compose/prometheus.yaml:/etc/prometheus/prometheus.yml:ro"]
 
   grafana:
@@ -42,4 +43,6 @@ services:
       GF_AUTH_ANONYMOUS_ORG_ROLE: Editor
     volumes:
       - ./compose/grafana-sources.yaml:/etc/grafana/provisioning/datasources/otel-gpu.yaml:ro
+      - ./compose/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/otel-gpu.yaml:ro
+      - ./grafana-dashboard.json:/dashboards/otel-gpu.json:ro
     ports: ["127.0.0.1:3000:3000"]

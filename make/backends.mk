@@ -2,7 +2,7 @@
 # the one in .venv. Each is cached under a digest of the files that pin it, and linked into build/.
 .PHONY: backends layers test-backends screenshots
 
-# Optimising would add minutes to a cold build.
+# Optimising, or the compiler's usual garbage collection, would add minutes to a cold build.
 GO_FLAGS := -trimpath -gcflags=all='-N -l -dwarf=false' -ldflags='-s -w'
 GO_PACKAGE_collector := .
 GO_PACKAGE_jaeger := github.com/jaegertracing/jaeger/cmd/jaeger
@@ -15,21 +15,30 @@ cached=$(OTEL_TEST_CACHE)/$(notdir $(@D))-$(@F)-$$(cat $(1) | sha256sum | cut -c
   { test -e $$cached || { rm -rf $$new && $(2) && mv $$new $$cached; }; } && ln -sfn $$cached $@
 endef
 
-backends: build/backends/collector build/backends/jaeger
+backends: build/backends/collector build/backends/jaeger build/backends/prometheus
 layers: $(patsubst tests/stack/layers/%.txt,build/layers/%,$(wildcard tests/stack/layers/*.txt))
 
 build/backends/%: FORCE
 	$(call link_cached,tests/backends/$*/*,\
-	  CGO_ENABLED=0 go build -C tests/backends/$* $(GO_FLAGS) -o $$new $(GO_PACKAGE_$*))
+	  CGO_ENABLED=0 GOGC=400 go build -C tests/backends/$* $(GO_FLAGS) -o $$new $(GO_PACKAGE_$*))
+
+# From conda-forge. Jaeger's Go module lacks the UI, so screenshots take it from an older release.
+CONDA_prometheus := prometheus=2.34.0
+CONDA_jaeger-all-in-one := jaeger-all-in-one=1.31.0
+build/backends/prometheus build/backends/jaeger-all-in-one: build/backends/%: FORCE
+	$(call link_cached,make/backends.mk,\
+	  micromamba create -q -y --no-deps -p $$new.env -c conda-forge $(CONDA_$*) \
+	  && cp $$new.env/bin/$* $$new && rm -rf $$new.env)
 
 build/layers/%: FORCE | $(BIN)/python
 	$(call link_cached,tests/stack/layers/$*.txt $$(realpath $(BIN)/python),\
 	  $(BIN)/pip install -q --no-warn-conflicts --target $$new -r tests/stack/layers/$*.txt)
 
-test-backends: build $(VENV)/.test backends layers
+test-backends: build $(VENV)/.test
+	$(MAKE) -j3 backends layers
 	$(BIN)/pytest -m heavy tests/stack tests/backends
 
-screenshots: build $(VENV)/.test backends layers
+screenshots: build $(VENV)/.test $(VENV)/.viewers backends build/backends/jaeger-all-in-one
 	PYTHONPATH=tests $(BIN)/python tests/backends/screenshots.py docs/images
 
 FORCE:

@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +16,11 @@ ENDPOINTS = ("def", "async", "stream", "async-stream")
 
 def of_kind(spans, activity):
     return [span for span in spans if span["tags"].get("gpu.activity") == activity]
+
+
+def found(jaeger, **search):
+    query = urllib.parse.urlencode({"service": "inference", "limit": 1000, **search})
+    return {trace["traceID"] for trace in jaeger.query(f"traces?{query}")}
 
 
 @pytest.mark.parametrize("loop, protocol", [("asyncio", "http/protobuf"), ("uvloop", "grpc")])
@@ -34,7 +40,7 @@ def test_each_trace_holds_its_own_gpu_work(agent, jaeger, loop, protocol):
         cupti.environment(),
         agent.environment(protocol),
         {"OTEL_SERVICE_NAME": "inference", "OTEL_LOGS_EXPORTER": "none"},
-        {"OTEL_BSP_SCHEDULE_DELAY": 200, "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "host"},
+        {"OTEL_BSP_SCHEDULE_DELAY": 200, "OTEL_RESOURCE_ATTRIBUTES": "ip=127.0.0.1"},
     ) as server:
         site.wait_for(server)
         with ThreadPoolExecutor(16) as clients:
@@ -43,13 +49,19 @@ def test_each_trace_holds_its_own_gpu_work(agent, jaeger, loop, protocol):
         def whole(trace_id):
             spans = jaeger.spans(trace_id)
             has_request = any(span["tags"].get("span.kind") == "server" for span in spans)
-            return has_request and len(of_kind(spans, "kernel")) >= KERNELS
+            has_total = any(s["tags"].get("gpu.summary.scope") == "total" for s in spans)
+            return has_request and has_total and len(of_kind(spans, "kernel")) >= KERNELS
 
         eventually(lambda: all(map(whole, requests)))
 
     interleaved = [ids for ids in launched.values() if ids[-1] - ids[0] >= KERNELS]
     assert interleaved, "the requests never overlapped"
     assert jaeger.query("services") == ["inference"]
+    some = next(iter(requests))
+    assert found(jaeger, operation=f"for_{some}_0") == {some}
+    assert found(jaeger, tags='{"gpu.summary.scope": "total"}') == set(requests)
+    assert found(jaeger, tags='{"gpu.activity": "kernel"}', minDuration="5us") == set(requests)
+    assert not found(jaeger, tags='{"gpu.activity": "kernel"}', minDuration="1ms")
     for trace_id, endpoint in requests.items():
         spans = jaeger.spans(trace_id)
         kernels = sorted(of_kind(spans, "kernel"), key=lambda span: span["operationName"])

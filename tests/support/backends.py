@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 
 import pytest
@@ -39,9 +40,11 @@ def loopback_address():
 class Backend:
     """Each has a loopback address of its own, so the shipped files run with their real ports."""
 
-    def __init__(self, program, config, folder, *flags, **settings):
+    ready = "Everything is ready"
+
+    def __init__(self, program, folder, *flags, **settings):
         self.host = loopback_address()
-        self.command = [built(f"backends/{program}"), "--config", CONFIG / config, *flags]
+        self.command = [built(f"backends/{program}"), *flags]
         self.settings = {"LISTEN_HOST": self.host, **settings}
         self.folder = folder / self.host
         self.folder.mkdir()
@@ -52,9 +55,7 @@ class Backend:
             self.process = subprocess.Popen(
                 self.command, env=environment(self.settings), cwd=self.folder, stderr=log
             )
-        eventually(
-            lambda: "Everything is ready" in self.log.read_text() or self.process.poll() is not None
-        )
+        eventually(lambda: self.ready in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
 
     def kill(self):
@@ -94,15 +95,33 @@ class Backend:
 
 class Collector(Backend):
     def __init__(self, config, folder, next_hop, *flags, **settings):
-        super().__init__("collector", config, folder, *flags, NEXT_HOP=next_hop, **settings)
+        flags = f"--config={CONFIG / config}", *flags
+        super().__init__("collector", folder, *flags, NEXT_HOP=next_hop, **settings)
 
     def metrics(self):
         return self.get(8889, "/metrics")
 
 
+class Prometheus(Backend):
+    """Scrapes a Collector as the Compose file's does, but more often."""
+
+    ready = "Server is ready"
+
+    def __init__(self, folder, collector):
+        super().__init__("prometheus", folder, "--enable-feature=exemplar-storage")
+        self.command.append(f"--web.listen-address={self.host}:9090")
+        config = (CONFIG / "compose/prometheus.yaml").read_text()
+        config = config.replace("agent:", f"{collector.host}:").replace("15s", "1s")
+        (self.folder / "prometheus.yml").write_text(config)
+
+    def ask(self, path, **parameters):
+        query = urllib.parse.urlencode(parameters)
+        return json.loads(self.get(9090, f"/api/v1/{path}?{query}"))["data"]
+
+
 class Jaeger(Backend):
     def __init__(self, folder):
-        super().__init__("jaeger", "jaeger.yaml", folder)
+        super().__init__("jaeger", folder, f"--config={CONFIG / 'jaeger.yaml'}")
 
     def query(self, path):
         try:

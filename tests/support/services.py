@@ -57,9 +57,9 @@ def started(command, *settings, **options):
 class Launcher(contextlib.ExitStack):
     """A program on the stand-in GPU, with every span exported, that launches when it is told to."""
 
-    def __init__(self, *settings):
+    def __init__(self, *settings, flags=()):
         super().__init__()
-        command = [sys.executable, "-m", "support.launcher"]
+        command = [sys.executable, "-m", "support.launcher", *flags]
         settings = cupti.environment(), {"OTEL_GPU_DETAIL": "all"}, *settings
         self.process = self.enter_context(started(command, *settings, stderr=subprocess.PIPE))
 
@@ -69,6 +69,9 @@ class Launcher(contextlib.ExitStack):
 
     def launch(self, name, count):
         self._ask("launch", name, count)
+
+    def request(self, name, kernels=3, seconds=0, fails=False):
+        return self._ask("request", name, kernels, seconds, fails)
 
     def flush(self, seconds):
         return self._ask("flush", seconds)
