@@ -4,9 +4,7 @@ import collections
 import gzip
 import statistics
 import sys
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support.programs import REFERENCE, ROOT, run
 from support.receiver import HttpReceiver
 

@@ -18,10 +18,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from support import cupti
 
 KERNELS = {
-    "void vllm::rms_norm_kernel<c10::BFloat16>(c10::BFloat16*, float, int)": 1100,
-    "ampere_bf16_s16816gemm_256x128_tn": 2600,
+    "triton_rms_norm": 1600,
+    "ampere_sgemm_128x64_tn": 2600,
     "void flash::flash_fwd_kernel<Flash_fwd_kernel_traits<128, 64>, true>(Flash_fwd_params)": 4200,
-    "void at::native::cunn_SoftMaxForward<4, float>(float*, float const*, int)": 1500,
+    "triton_softmax": 1500,
 }
 provider = TracerProvider()
 provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
@@ -92,12 +92,15 @@ def in_jaeger(jaeger, folder, trace_id, picture):
 
 
 def in_perfetto(trace_file, trace_id, picture):
-    with perfetto.started(width=1100, height=640, device_scale_factor=1.5) as viewer:
+    with perfetto.started(width=1400, height=430, device_scale_factor=1.5) as viewer:
         page = viewer.load(trace_file).page
         page.set_default_timeout(30_000)
         page.wait_for_function("app.commands.hasCommand('dev.perfetto.ExpandAllGroups')")
-        for command in ("ToggleLeftSidebar", "ExpandAllGroups"):
-            page.evaluate(f"app.commands.runCommand('dev.perfetto.{command}')")
+        page.get_by_text("Running plugin").wait_for(state="detached")
+        page.wait_for_timeout(5000)
+        # VizTracer's copy complains that it found no trace of its own.
+        page.keyboard.press("Escape")
+        page.evaluate("app.commands.runCommand('dev.perfetto.ExpandAllGroups')")
         [[start, length]] = viewer.query(f"""
             select ts, dur from slice join args using (arg_set_id)
             where name = 'POST /generate' and string_value = '{trace_id}'""")
@@ -105,6 +108,9 @@ def in_perfetto(trace_file, trace_id, picture):
             select id from slice where name like '%flash_fwd%' and ts > {start}
             order by ts limit 1""")
         page.evaluate(f"app.trace.selection.selectSqlEvent('slice', {kernel})")
+        page.wait_for_timeout(2000)
+        page.get_by_text("keyboard_arrow_down", exact=True).last.click()
+        page.mouse.move(0, 0)
         page.evaluate(f"app.trace.timeline.setViewportTime({start}n, {start + length}n)")
         page.wait_for_timeout(5000)
         page.screenshot(path=picture)
