@@ -34,12 +34,7 @@ def rccl_kernels(events):
 @pytest.mark.parametrize("name", programs.reference_traces("amd-*"))
 def test_every_activity_is_under_its_launch(tracer, name):
     trace = programs.reference(f"traces/{name}")
-    graph_shapes = any(
-        event["args"].get("kind") == "Dispatch Task" and event["args"].get("grid")
-        for event in events_of(name)
-    )
-    skip = "shape" if tracer == "roctracer" and graph_shapes else ""
-    checker = sys.executable, programs.reference("tools/check_links.py"), "--skip", skip, trace
+    checker = sys.executable, programs.reference("tools/check_links.py"), trace
     done = programs.run([*checker, "--", programs.ROOT / "tests/replay", tracer, trace])
     assert done.stdout.endswith("faults: none\n")
 
