@@ -35,7 +35,7 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     name: str | None = None
     pid: int | str | None = None
     tid: int | str | None = None
-    ts: Decimal | None = None  # Has up to 19 digits, which a float would round.
+    ts: int | Decimal | None = None  # Has up to 19 digits, which a float would round.
     dur: float | None = None
     id: int | str | None = None
     bp: str | None = None

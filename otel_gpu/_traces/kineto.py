@@ -1,6 +1,7 @@
 """What the categories, names and arguments in Kineto's files mean, from 2021 on."""
 
 import re
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -41,7 +42,10 @@ def integer(value: Any) -> int | None:
     """Integers also come as decimal or hex strings, as 7.0 and as "stream 7"."""
     if type(value) is int:
         return value
-    return _parse_integer(str(value)) if isinstance(value, str | float) else None
+    if isinstance(value, float):
+        # By its digits, which are exact where a tool has rewritten a base time as 1.7119e+18.
+        return int(Decimal(repr(value))) if value.is_integer() else None
+    return _parse_integer(value) if isinstance(value, str) else None
 
 
 def natural(value: Any, bits: int = 63) -> int | None:

@@ -74,7 +74,7 @@ class OwnTrace(Trace):
         for (process, thread), _ in self.callers.most_common(1):
             for step in self.steps:
                 when = step.start, step.start - step.end
-                self.host.add((*when, kineto.STEP, 0, "", process, thread, b""), 0)
+                self.host.extend([(*when, kineto.STEP, 0, "", process, thread, b"")], 0)
         super().finish(header | self._process)
         if self.world_size is None:
             self.rank = None  # The 0 is only there for other tools.

@@ -43,8 +43,8 @@ class SortedRows(Generic[Row]):
         self._held_bytes = 0
         self._count = 0
 
-    def add(self, row: Row, size: int) -> None:
-        self._held.append(row)
+    def extend(self, rows: list[Row], size: int) -> None:
+        self._held += rows
         self._held_bytes += size
         if self._held_bytes > RUN_BYTES:
             self.flush()

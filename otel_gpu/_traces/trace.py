@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import InvalidOperation
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,8 +19,7 @@ from .spool import SortedRows, Spool
 Row = tuple[int, int, int, int, str, Any, Any, bytes]
 
 _ROW_OVERHEAD = 330
-_NS_PER_US = Decimal(1000)
-_LATEST_US = Decimal(4 * 10**15)  # The year 2096. With a base and a duration, it fits in 63 bits.
+_LATEST_US = 4 * 10**15  # The year 2096. With a base and a duration, it fits in 63 bits.
 _LONGEST_US = 1e14
 _YEAR_2000 = 946_684_800 * 10**9
 _HOUR = 3600 * 10**9
@@ -36,11 +35,12 @@ class Step:
 def times(event: Event) -> tuple[int, int] | None:
     """Its start and duration in nanoseconds, if they can be right."""
     ts, dur = event.ts, event.dur
-    if ts is None or dur is None or not ts.is_finite():
+    if ts is None or dur is None or not 0 <= dur < _LONGEST_US:
         return None
-    if ts.copy_abs() < _LATEST_US and 0 <= dur < _LONGEST_US:
-        return int(ts * _NS_PER_US), round(dur * 1000)
-    return None
+    try:
+        return (int(ts * 1000), round(dur * 1000)) if -_LATEST_US < ts < _LATEST_US else None
+    except InvalidOperation:  # NaN
+        return None
 
 
 class Trace:
@@ -72,45 +72,50 @@ class Trace:
         return self.start > self.end
 
     def add(self, events: Iterable[Event]) -> None:
-        kind_of = kineto.KINDS.get
+        """Runs for every event in the file, and so leaves what it can to whole batches."""
+        kind_of, count = kineto.KINDS.get, self._count
+        rows: list[Row] = []
         for event in events:
             kind = kind_of(event.cat)
             if kind is None or event.ph not in ("X", None):
                 if event.cat in kineto.FLOW_CATEGORIES:
                     self._add_flow(event)
                 continue
-            name, when = event.name or "", times(event)
-            if not when or when == (0, 0):
-                self.leave_out_untimed(name)
-                continue
-            self._count += 1
-            args, process, thread = bytes(event.args), event.pid, event.tid
+            name, when, process, thread = event.name or "", times(event), event.pid, event.tid
             if type(process) is str or type(thread) is str:
                 process, thread = kineto.identifier(process), kineto.identifier(thread)
-            row = (when[0], -when[1], kind, self._count, name, process, thread, args)
-            if when[0]:
-                self._keep(row)
+            start, duration = when or (0, 0)
+            count += 1
+            row = (start, -duration, kind, count, name, process, thread, bytes(event.args))
+            if start:
+                rows.append(row)
+            elif duration:
+                _store([row], self._at_zero)
             else:
-                self._at_zero.add(row, _ROW_OVERHEAD + len(name) + len(args))
+                self.leave_out_untimed(name)
+        self._count = count
+        self._keep(rows)
 
     def leave_out_untimed(self, name: str) -> None:
         self.notes.add("events without usable times left out", f"named {name[:60]!r}")
 
-    def _keep(self, row: Row) -> None:
-        start, minus_duration, kind, _, name, process, thread, args = row
-        if start < self.start:
-            self.start = start
-        if start - minus_duration > self.end:
-            self.end = start - minus_duration
-        if kind == kineto.CALL:
-            self.callers[process, thread] += 1
-        elif kind < kineto.CALL and kineto.STEP_PREFIX in name:
-            number = kineto.natural(name.removeprefix(kineto.STEP_PREFIX))
-            if number is not None:
-                row = (start, minus_duration, kineto.STEP, *row[3:])
-                self.steps.append(Step(start, start - minus_duration, number))
-        rows = self.host if kind <= kineto.CALL else self.device
-        rows.add(row, _ROW_OVERHEAD + len(name) + len(args))
+    def _keep(self, rows: list[Row]) -> None:
+        if not rows:
+            return
+        self.start = min(self.start, min([row[0] for row in rows]))
+        self.end = max(self.end, max([row[0] - row[1] for row in rows]))
+        call, prefix = kineto.CALL, kineto.STEP_PREFIX
+        self.callers.update([row[5:7] for row in rows if row[2] == call])
+        host = [self._step(row) if prefix in row[4] else row for row in rows if row[2] <= call]
+        _store(host, self.host)
+        _store([row for row in rows if row[2] > call], self.device)
+
+    def _step(self, row: Row) -> Row:
+        number = kineto.natural(row[4].removeprefix(kineto.STEP_PREFIX))
+        if number is None:
+            return row
+        self.steps.append(Step(row[0], row[0] - row[1], number))
+        return (*row[:2], kineto.STEP, *row[3:])
 
     def _add_flow(self, event: Event) -> None:
         kind, number = kineto.FLOW_ENDS.get(event.ph), kineto.natural(event.id)
@@ -118,14 +123,14 @@ class Trace:
             # Sorts ahead of the operator that starts with it.
             thread = kineto.identifier(event.tid)
             row = (when[0], -(1 << 63), kind, number, repr(thread), None, thread, b"")
-            self.flows.add(row, _ROW_OVERHEAD)
+            _store([row], self.flows)
 
     def finish(self, header: dict[str, Any]) -> None:
         # Kineto writes 0 for a start that it does not know, far from the rest of its times.
         starts_at_zero = self.is_empty or self.start < _HOUR
         for row in self._at_zero:
             if starts_at_zero:
-                self._keep(row)
+                self._keep([row])
             else:
                 self.leave_out_untimed(row[4])
         for rows in (self.host, self.device, self.flows):
@@ -144,10 +149,14 @@ class Trace:
             if index is not None and device.get("name"):
                 self.device_names[index] = str(device["name"])
         base = kineto.natural(header.get("baseTimeNanoseconds") or 0)
-        if base is None or base >= _LATEST_US * _NS_PER_US:
+        if base is None or base >= _LATEST_US * 1000:
             raise TraceError(f"baseTimeNanoseconds is no time: {header['baseTimeNanoseconds']!r}")
         # Times that are dates already take no base.
         self.base = 0 if self.start > _YEAR_2000 else base
+
+
+def _store(rows: list[Row], into: SortedRows[Row]) -> None:
+    into.extend(rows, sum([_ROW_OVERHEAD + len(row[4]) + len(row[7]) for row in rows]))
 
 
 def mapping(value: Any) -> dict[str, Any]:

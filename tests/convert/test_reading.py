@@ -61,6 +61,7 @@ VARIANTS = {
     "objects in arguments": lambda text: text.replace(
         b'"grid"', b'"l": [{"a": 1}, {"a": 2}], "grid"'
     ),
+    "base with an exponent": lambda text: text.replace(b"%d" % BASE, b"1.711964646e+18"),
     "null arguments": lambda text: text.replace(b'"args": {}', b'"args": null'),
     "displayTimeUnit": lambda text: b'{"displayTimeUnit": "ns",' + text[1:],
     "Windows path in the header": lambda text: text[:-1] + rb', "traceName": "C:\logs\t.json"}',
@@ -228,7 +229,7 @@ def test_an_endless_event_is_refused_without_reading_on():
         list(events.EventStream(endless(), _traces.problems.Notes()).batches())
 
 
-def test_sorting_on_disk_gives_the_same_order(read, monkeypatch):
+def test_sorting_on_disk_gives_the_same_order(read, monkeypatch, any_piece_size):
     recording = training(steps=40)
     expected = read(recording.text())
     random.Random(1).shuffle(recording.events)

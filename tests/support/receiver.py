@@ -17,7 +17,7 @@ def plain(value):
     field = value.WhichOneof("value")
     if field == "array_value":
         return [plain(item) for item in value.array_value.values]
-    return getattr(value, field)
+    return getattr(value, field) if field else None
 
 
 def plain_attributes(pairs):
