@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from .._traces import kineto
+from .keys import KINETO_KEYS, LISTS_AS_TEXTS
 
 Value = bool | int | float | str | list[int] | list[float]
 Attributes = dict[str, Value]
@@ -15,28 +16,7 @@ _LIST_LIMIT = 30
 _TEXT_LIMIT = 2048
 _NOT_COLLECTIVES = ("wait", "init")
 _BACKEND_RANGE = re.compile(r"(?:nccl|gloo|xccl|ucc|mpi):(\w+)")
-_COLLECTIVE_TEXTS = {
-    "Collective name": "gpu.collective.name",
-    "dtype": "gpu.collective.dtype",
-    "Process Group Name": "gpu.collective.group.name",
-    "Process Group Description": "gpu.collective.group.description",
-}
-_COLLECTIVE_NUMBERS = {
-    "In msg nelems": "gpu.collective.in_elements",
-    "Out msg nelems": "gpu.collective.out_elements",
-    "Group size": "gpu.collective.group.size",
-    "Global rank start": "gpu.collective.group.rank_start",
-    "Global rank stride": "gpu.collective.group.rank_stride",
-    "Rank": "gpu.collective.rank",
-    "Src Rank": "gpu.collective.peer",
-    "Dst Rank": "gpu.collective.peer",
-    "Seq": "gpu.collective.sequence",
-}
-_COLLECTIVE_LISTS = {
-    "In split size": "gpu.collective.in_splits",
-    "Out split size": "gpu.collective.out_splits",
-    "Process Group Ranks": "gpu.collective.group.ranks",
-}
+_COLLECTIVE_TEXTS = ("Collective name", "dtype", "Process Group Name", "Process Group Description")
 _INTEGER_KEYWORDS = ("num_warps", "num_stages", "stream")
 _KEYWORDS = (
     "kernel_name",
@@ -61,14 +41,18 @@ def collective(name: str, args: dict[str, Any]) -> Attributes:
         return {"gpu.collective.name": backend_range[1]}
     if not args.get("Collective name") or args["Collective name"] in _NOT_COLLECTIVES:
         return {}
-    found: Attributes = {ours: str(args[k]) for k, ours in _COLLECTIVE_TEXTS.items() if k in args}
-    for key, ours in _COLLECTIVE_NUMBERS.items():
-        if (number := kineto.natural(args.get(key))) is not None:
-            found[ours] = number
-    for key, ours in _COLLECTIVE_LISTS.items():
-        text = str(args.get(key, ""))
-        # PyTorch shortens a long list with an ellipsis, and that stays text.
-        _put(found, ours, text[:_TEXT_LIMIT] if "..." in text else _literal(text))
+    found: Attributes = {}
+    for key, ours in KINETO_KEYS.items():
+        if key not in args or not ours.startswith("gpu.collective."):
+            continue
+        text = str(args[key])
+        if key in _COLLECTIVE_TEXTS:
+            found[ours] = text
+        elif ours in LISTS_AS_TEXTS:
+            # PyTorch shortens a long list with an ellipsis, and that stays text.
+            _put(found, ours, text[:_TEXT_LIMIT] if "..." in text else _literal(text))
+        else:
+            _put(found, ours, kineto.natural(args[key]))
     return found
 
 

@@ -10,46 +10,10 @@ from .._traces.events import Event
 from .._traces.names import short_name
 from .._traces.own import is_application_span
 from .._traces.trace import times
+from .keys import KINETO_KEYS, LISTS_AS_TEXTS, TEXTS_AS_LISTS
 
 DEVICE_WORK = ("kernel", "memcpy", "memset")
 
-# Format 1 gives these attributes Kineto's keys. Nothing may ever be taken out.
-KINETO_KEYS = {
-    "correlation": "gpu.correlation.id",
-    "device": "gpu.device.id",
-    "stream": "gpu.stream.id",
-    "grid": "gpu.kernel.grid",
-    "block": "gpu.kernel.block",
-    "shared memory": "gpu.kernel.shared_memory",
-    "registers per thread": "gpu.kernel.registers",
-    "graph id": "gpu.graph.id",
-    "graph node id": "gpu.graph.node_id",
-    "bytes": "gpu.memory.bytes",
-    "Input Dims": "gpu.operator.shapes",
-    "Input type": "gpu.operator.types",
-    "Collective name": "gpu.collective.name",
-    "dtype": "gpu.collective.dtype",
-    "In msg nelems": "gpu.collective.in_elements",
-    "Out msg nelems": "gpu.collective.out_elements",
-    "In split size": "gpu.collective.in_splits",
-    "Out split size": "gpu.collective.out_splits",
-    "Process Group Name": "gpu.collective.group.name",
-    "Process Group Description": "gpu.collective.group.description",
-    "Group size": "gpu.collective.group.size",
-    "Process Group Ranks": "gpu.collective.group.ranks",
-    "Global rank start": "gpu.collective.group.rank_start",
-    "Global rank stride": "gpu.collective.group.rank_stride",
-    "Rank": "gpu.collective.rank",
-    "Src Rank": "gpu.collective.peer",
-    "Dst Rank": "gpu.collective.peer",
-    "Seq": "gpu.collective.sequence",
-}
-_TEXTS_AS_LISTS = ("gpu.operator.shapes", "gpu.operator.types")
-_LISTS_AS_TEXTS = (
-    "gpu.collective.in_splits",
-    "gpu.collective.out_splits",
-    "gpu.collective.group.ranks",
-)
 _decode_integers = msgspec.json.Decoder(list[int]).decode
 
 # The name and version of an application's instrumentation scope, or None for our own.
@@ -115,10 +79,10 @@ def _complete_gpu_span(span: Span, args: dict[str, Any]) -> None:
     if activity == "kernel":
         attributes["gpu.kernel.name"] = span.name
         span.name = short_name(span.name) or activity
-    for key in _TEXTS_AS_LISTS:
+    for key in TEXTS_AS_LISTS:
         if isinstance(attributes.get(key), list):
             attributes[key] = msgspec.json.encode(attributes[key]).decode()
-    for key in _LISTS_AS_TEXTS:
+    for key in LISTS_AS_TEXTS:
         if isinstance(text := attributes.get(key), str):
             text = text.replace(", ...]", "]") if f"{key}.length" in attributes else text
             if "..." not in text:

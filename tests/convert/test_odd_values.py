@@ -9,7 +9,24 @@ from support.kineto import training
 
 from otel_gpu._cli import main
 
-ODD = [None, True, -1, 0, 2**64, -(2**70), 1.5, 1e300, "", "x", "\0", "0x1f", [], [[]], [1, "a"], {}]
+ODD = [
+    None,
+    True,
+    -1,
+    0,
+    2**64,
+    -(2**70),
+    1.5,
+    1e300,
+    "",
+    "x",
+    "\0",
+    "0x1f",
+    [],
+    [[]],
+    [1, "a"],
+    {},
+]
 SOURCES = {
     "kineto": training(0, 2, steps=3).text(),
     "own": Path(__file__).with_name("released").joinpath("format-1.json").read_bytes(),
@@ -18,7 +35,9 @@ SOURCES = {
 
 
 def places(value):
-    keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    keys = (
+        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    )
     for key in keys:
         yield value, key
         yield from places(value[key])
