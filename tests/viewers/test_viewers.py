@@ -59,6 +59,13 @@ def test_perfetto_draws_an_arrow_from_each_launch_to_its_work(viewer, tmp_path, 
     assert_all_shown(viewer, replay(name, tmp_path / "trace.json.gz", *flags))
 
 
+def test_perfetto_keeps_merged_ranks_apart(viewer, tmp_path):
+    ranks = [programs.reference(f"traces/nvidia-v100-dlrm-rank{rank}.json.gz") for rank in (0, 1)]
+    programs.run(["otel-gpu", "convert", *ranks, "--chrome", tmp_path / "merged.json.gz"])
+    assert_all_shown(viewer, tmp_path / "merged.json.gz")
+    assert viewer.count("process where name glob 'rank [01]: *'") == 4
+
+
 def test_perfetto_keeps_the_overlapping_spans_of_concurrent_requests(viewer, tmp_path):
     source = """
         import asyncio, random
