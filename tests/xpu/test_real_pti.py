@@ -137,7 +137,8 @@ def test_no_record_is_lost_while_we_read_and_threads_launch(trace, receiver, ver
         while any(thread.is_alive() for thread in threads):
             flush()
         flush()
-        print(otel_gpu.stats()["records"])
+        stats = otel_gpu.stats()
+        print(stats["records"] - stats["dropped"]["bad_time"])  # 0.12 adds a few without times
         """,
         {"_OTEL_GPU_WAIT_WHEN_FULL": 1},
     )
@@ -179,19 +180,47 @@ def test_pausing_while_a_thread_launches_is_safe(trace, receiver, version):
 
 @on_both_versions
 def test_tracing_ends_before_pti_takes_the_programs_memory(trace, version):
-    """Left on, PTI would keep 800 MB of these names. The limit allows it 125 MiB."""
+    """This limit allows it 125 MiB. Left on, it would keep 25 MiB or more of the last launches."""
     source = """
-        import resource
-        queue = Queue()
-        for _ in range(100):
+        import psutil
+        queue = SyclQueue()
+        for rounds in (240, 50):
+            before = psutil.Process().memory_info().rss
+            for _ in range(rounds):
+                queue.launch("k", 1000)
+                queue.synchronize()
             flush()
-            queue.launch("k" * 16_000, 500)
-            queue.synchronize()
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+        print((psutil.Process().memory_info().rss - before) >> 20)
     """
-    done = trace(version, source, {"OTEL_GPU_DETAIL": "summary", "OTEL_GPU_MEMORY_LIMIT": "8MiB"})
-    assert done.stderr.count("keeps the name of every kernel") == 1
-    assert 125 < int(done.stdout) < 400
+    settings = {
+        "OTEL_GPU_DETAIL": "summary",
+        "OTEL_GPU_MEMORY_LIMIT": "8MiB",
+        "STANDIN_COMMAND_NS": 5,
+    }
+    done = trace(version, source, settings)
+    assert done.stderr.count("keeps memory for every kernel") == 1
+    assert int(done.stdout) < 10
+
+
+@on_both_versions
+def test_a_program_paused_from_its_start_keeps_nothing_per_launch(trace, receiver, version):
+    """With SYCL's tracing framework left on, these launches would keep 25 MiB."""
+    source = """
+        import dpctl, psutil
+        dpctl.get_devices()
+        otel_gpu.pause()
+        queue = SyclQueue()
+        before = psutil.Process().memory_info().rss
+        for _ in range(500):
+            queue.launch("off", 100)
+            queue.synchronize()
+        print((psutil.Process().memory_info().rss - before) >> 20)
+        otel_gpu.resume()
+        queue.launch("on")
+        queue.synchronize()
+    """
+    assert int(trace(version, source).stdout) < 10
+    assert [kernel.name for kernel in receiver.spans("kernel")] == ["on"]
 
 
 @on_both_versions

@@ -139,7 +139,7 @@ void Collector::limit_what_pti_keeps() const {
   const uint64_t kept = std::min(translator_.counts.bytes_kept_by_pti.load(), whole_process);
   if (kept < kSharesThatPtiMayKeep * host_.load()->memory_share) return;
   throw Obstacle(pti_.version.text() +
-                     " keeps the name of every kernel until the process ends, and now holds " +
+                     " keeps memory for every kernel until the process ends, and now holds about " +
                      std::to_string(kept >> 20) + " MiB",
                  "Trace for a while at a time with OTEL_GPU_CONTROL_FILE, or allow it more by "
                  "raising OTEL_GPU_MEMORY_LIMIT.");

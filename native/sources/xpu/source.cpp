@@ -58,6 +58,7 @@ void give_up(State& state, const Obstacle& obstacle) {
 void collect(State& state) {
   if (!state.host || state.paused || state.failed) return;
   state.began = true;
+  listen_for_queue(false);
   try {
     if (!state.collector) state.collector.emplace(state.host, state.pti);
     state.collector->switch_on(state.host);
@@ -66,6 +67,12 @@ void collect(State& state) {
     give_up(state, obstacle);
   }
   state.settled = true;
+}
+
+// With the mutex held.
+void resume(State& state) {
+  if (state.began || is_loaded(state.driver)) return collect(state);
+  listen_for_queue(true);
 }
 
 void begin_once_driver_is_loaded() {
@@ -139,8 +146,8 @@ uint32_t probe(const otel_gpu_host* host) {
     const bool collectives = state.pti.version.at_least(0, 17);
     host->describe(host, "traces", (traces + (collectives ? ", oneCCL ranges" : "")).c_str());
     host->describe(host, "advice",
-                   "PTI keeps the name of every kernel until the process ends, so tracing stops "
-                   "after some millions. In a long job, trace for a while at a time with "
+                   "PTI keeps memory for every kernel until the process ends, so tracing stops "
+                   "after a million or so. In a long job, trace for a while at a time with "
                    "OTEL_GPU_CONTROL_FILE.");
     return uint32_t{OTEL_GPU_SOURCE_READY};
   });
@@ -150,13 +157,12 @@ uint32_t start(const otel_gpu_host* host) {
   return outcome_of(host, [&] {
     if (const uint32_t outcome = prepare(host); outcome != OTEL_GPU_SOURCE_READY) return outcome;
     host->set_clock(host, OTEL_GPU_CLOCK_REALTIME);
+    on_sycl_queue(current.load()->pti.path, begin_once_driver_is_loaded);
     with_state([&](State& state) {
       state.host = host;
       state.paused = state.failed = false;
-      if (state.began) collect(state);
+      resume(state);
     });
-    on_sycl_queue(current.load()->pti.path, begin_once_driver_is_loaded);
-    begin_once_driver_is_loaded();
     return uint32_t{OTEL_GPU_SOURCE_READY};
   });
 }
@@ -178,14 +184,15 @@ void poll() {
 void set_paused(int paused) {
   with_state([&](State& state) {
     state.paused = paused;
-    if (paused && state.collector) state.collector->switch_off();
-    if (!paused && state.began) collect(state);
+    if (!paused) return resume(state);
+    listen_for_queue(false);
+    if (state.collector) state.collector->switch_off();
   });
-  begin_once_driver_is_loaded();
 }
 
 void stop() {
   with_state([](State& state) {
+    listen_for_queue(false);
     if (state.collector) state.collector->switch_off();
     state.host = nullptr;
   });

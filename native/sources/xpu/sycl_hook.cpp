@@ -22,6 +22,7 @@ struct {
   uint8_t (*stream_id)(const char*);
   int32_t (*add_callback)(uint8_t, uint16_t,
                           void (*)(uint16_t, void*, void*, uint64_t, const void*));
+  bool (*is_tracing)();
   void (*switch_tracing)(bool);
   void (*pti_init)(unsigned, unsigned, const char*, const char*);
   void (*pti_finish)(const char*);
@@ -30,6 +31,8 @@ struct {
 
 std::atomic<Clock::time_point> starting_until{};
 std::atomic<bool> has_queue{false};
+std::atomic<bool> listening{false};
+std::atomic<bool> pti_switched_off{false};
 
 void queue_created(uint16_t, void*, void*, uint64_t, const void*) {
   has_queue = true;
@@ -44,9 +47,8 @@ void on_sycl_queue(const std::string& pti_path, void (*callback)()) {
   if (hook.listener || !value || !std::strstr(value, "libpti")) return;
   const std::string subscribers = value;
   const auto xpti = Library::open("libxptifw.so"), pti = Library::open(pti_path);
-  bool (*any_call)();
   Dl_info self;
-  if (!xpti.resolve("xptiTraceEnabled", any_call) ||
+  if (!xpti.resolve("xptiTraceEnabled", hook.is_tracing) ||
       !xpti.resolve("xptiRegisterStream", hook.stream_id) ||
       !xpti.resolve("xptiRegisterCallback", hook.add_callback) ||
       !xpti.resolve("xptiForceSetTraceEnabled", hook.switch_tracing) ||
@@ -58,8 +60,12 @@ void on_sycl_queue(const std::string& pti_path, void (*callback)()) {
   hook.listener = callback;
   // XPTI reads the list at its first call. Child processes then inherit PTI's own.
   setenv("XPTI_SUBSCRIBERS", self.dli_fname, 1);
-  any_call();
+  hook.is_tracing();
   setenv("XPTI_SUBSCRIBERS", subscribers.c_str(), 1);
+}
+
+void listen_for_queue(bool listen) {
+  if (listening.exchange(listen) != listen && pti_switched_off) hook.switch_tracing(listen);
 }
 
 bool sycl_is_starting() { return !has_queue && Clock::now() < starting_until.load(); }
@@ -73,7 +79,9 @@ void xptiTraceInit(unsigned major, unsigned minor, const char* version, const ch
   if (stream && std::strcmp(stream, "sycl") == 0) {
     hook.add_callback(hook.stream_id(stream), kXptiQueueCreated, queue_created);
   }
-  if (!has_queue) hook.switch_tracing(true);
+  if (hook.is_tracing()) return;
+  pti_switched_off = true;
+  if (listening) hook.switch_tracing(true);
 }
 
 void xptiTraceFinish(const char* stream) {

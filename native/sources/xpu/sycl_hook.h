@@ -13,6 +13,10 @@ inline constexpr uint16_t kXptiQueueCreated = 42;
 // changes the environment for a moment, and has no effect once SYCL has started.
 void on_sycl_queue(const std::string& pti_path, void (*callback)());
 
+// Hearing of a queue takes XPTI, which while on makes SYCL keep memory for each launch. So we
+// listen only until collection begins, and not during a pause.
+void listen_for_queue(bool listen);
+
 // SYCL has just started and has no queue yet, so it may still be starting Level Zero.
 bool sycl_is_starting();
 

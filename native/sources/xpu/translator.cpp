@@ -7,8 +7,6 @@ namespace otel_gpu::sources::xpu {
 namespace {
 
 constexpr uint64_t kClockSlackNs = 1'000'000'000;
-// PTI copies the name of every kernel, copy and fill, and frees none until the process ends.
-constexpr size_t kKeptBesideName = 100;
 constexpr size_t kRememberedQueues = 1024;
 
 otel_gpu_direction direction(uint32_t route) {
@@ -27,6 +25,12 @@ otel_gpu_activity memory_operation(otel_gpu_activity_kind kind, uint64_t bytes,
   activity.has = OTEL_GPU_HAS_BYTES;
   activity.direction = direction;
   return activity;
+}
+
+// What tracing one activity leaves allocated until the process ends, as measured: SYCL's trace
+// events, and before 1.2 PTI's copy of the name.
+size_t bytes_kept(const PtiVersion& version, const char* name) {
+  return version.at_least(1, 2) ? 600 : 900 + (name ? std::strlen(name) : 0);
 }
 
 bool uuid_written(const Uuid& uuid) {
@@ -184,7 +188,7 @@ bool Translator::add_activity(const Record& record, otel_gpu_activity activity) 
         uuid_written(record.device))) {
     return false;
   }
-  counts.bytes_kept_by_pti += kKeptBesideName + (activity.name ? std::strlen(activity.name) : 0);
+  counts.bytes_kept_by_pti += bytes_kept(pti_.version, activity.name);
   if (!plausible(times.start, times.end, times.appended)) return true;
   activity.start_ns = times.start;
   activity.end_ns = times.end;

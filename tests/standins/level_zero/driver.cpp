@@ -43,7 +43,8 @@ struct _ze_event_handle_t : Handle {
 namespace {
 
 constexpr ze_result_t kOk = ZE_RESULT_SUCCESS;
-constexpr uint64_t kCommandNs = 5000;
+const char* const kChosenCommandNs = std::getenv("STANDIN_COMMAND_NS");
+const uint64_t kCommandNs = kChosenCommandNs ? std::strtoull(kChosenCommandNs, nullptr, 10) : 5000;
 constexpr uint32_t kDevices = 2;
 
 struct Allocation {
@@ -82,7 +83,7 @@ ze_result_t signal(ze_command_list_handle_t list, ze_event_handle_t event) {
 }
 
 ze_result_t run_command(ze_command_list_handle_t list, ze_event_handle_t event) {
-  const uint64_t start = std::max(now(), list->last_command.kernelEnd) + 1000;
+  const uint64_t start = std::max(now(), list->last_command.kernelEnd) + kCommandNs / 5;
   list->last_command = {start, start + kCommandNs};
   return signal(list, event);
 }
