@@ -175,6 +175,7 @@ void Attributor::attribute(Launch& launch) {
   const Time time = call.start + (call.end - call.start) / 2;
   const Timeline::Switch* latest = timeline ? timeline->switch_at(time) : nullptr;
   Range* innermost = timeline ? timeline->range_around(time, time) : nullptr;
+  if (timeline && timeline->has_forgotten_ranges(time)) counters_.count(Flaw::kContextLost);
   launch.language_thread = latest ? latest->language_thread : 0;
   std::tie(launch.scope, launch.range) = place(call.thread, latest, innermost, call.start, time);
 }

@@ -88,6 +88,7 @@ void Timeline::forget_ranges_before(Time time) {
   while (oldest_range() <= time) {
     range_bytes_ -= ranges_.front().bytes;
     ranges_.pop_front();
+    ranges_remembered_from_ = ranges_.front()->start;
   }
 }
 

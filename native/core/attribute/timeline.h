@@ -20,6 +20,7 @@ class Timeline {
   // Null before the thread's first.
   const Switch* switch_at(Time time) const;
   bool has_forgotten(Time time) const { return time < remembered_from_; }
+  bool has_forgotten_ranges(Time time) const { return time < ranges_remembered_from_; }
 
   // For a range with no end yet, which must be the latest.
   void open(const Ref<Range>& range);
@@ -52,6 +53,7 @@ class Timeline {
   std::deque<Switch> switches_;
   Time remembered_from_ = kLongAgo;
   std::deque<Entry> ranges_;  // by start
+  Time ranges_remembered_from_ = kLongAgo;
   std::vector<Ref<Range>> open_;
   Ref<Range> last_keyed_;
   size_t range_bytes_ = 0;

@@ -25,7 +25,8 @@ size_t value_size(const otel_gpu_attribute& attribute) {
 }
 
 void put(char* out, size_t& size, const void* bytes, size_t count) {
-  if (out && count) std::memcpy(out + size, bytes, count);
+  // GCC turns a memcpy of bounded size into `rep movs`, which is slow to start.
+  if (out && count) std::memmove(out + size, bytes, count);
   size += count;
 }
 

@@ -34,6 +34,7 @@ struct ThreadLogs::Log {
 
   std::mutex mutex;  // contended only for the instant of a drain
   std::string events;
+  std::string spare;  // the worker's; a busy thread gets it back, and need not grow a new one
   size_t granted = 0;
   SpanContext current;
   bool in_gap = false;
@@ -154,10 +155,11 @@ std::vector<ThreadEvents> ThreadLogs::drain() {
   drained_.reserve(logs.size());
   for (Log* log : logs) {
     std::unique_lock lock(log->mutex);
-    if (!log->events.empty()) {
-      drained_.push_back(std::exchange(log->events, {}));
-      all.push_back({log->thread, log->language_id, drained_.back()});
-    }
+    log->spare.clear();
+    if (log->spare.capacity() > 3 * log->events.size()) log->spare.shrink_to_fit();
+    log->spare.swap(log->events);
+    std::string& events = log->ended ? drained_.emplace_back(std::move(log->spare)) : log->spare;
+    if (!events.empty()) all.push_back({log->thread, log->language_id, events});
     bytes_ -= std::exchange(log->granted, 0);
     if (std::exchange(log->in_gap, false)) {
       put_event(log->events, EventType::kSwitch, monotonic_now(), bytes_of(log->current));

@@ -128,7 +128,7 @@ class ThreadLogs {
   std::atomic<size_t> bytes_{0};
   std::mutex mutex_;
   std::vector<Log*> logs_;
-  std::vector<std::string> drained_;
+  std::vector<std::string> drained_;  // of threads that have ended
 };
 
 }  // namespace otel_gpu
