@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch._dynamo.callback import callback_handler
+from torch._guards import CompileContext
 
 from .._native import lib
 from .wrapping import nothing, patch
@@ -18,9 +19,10 @@ def install() -> None:
 
 
 def _begin(details: Any = None) -> None:
-    """Before PyTorch 2.8 there are no details."""
-    trigger = details.callback_trigger.name.lower() if details else ""
-    frame_and_count = str(details.compile_id) if details else ""
+    if details:
+        trigger, frame_and_count = details.callback_trigger.name.lower(), str(details.compile_id)
+    else:  # before PyTorch 2.8
+        trigger, frame_and_count = "dynamo", str(CompileContext.current_compile_id() or "0")
     again = trigger == "dynamo" and frame_and_count.rpartition("/")[2] != "0"
     name = b"torch.compile (recompilation)" if again else b"torch.compile"
     _open.append(lib.otel_gpu_torch_begin_stall(name, trigger.encode(), frame_and_count.encode()))

@@ -35,7 +35,7 @@ class Run:
 
     @property
     def output(self):
-        return json.loads(self.stdout)
+        return json.loads(self.stdout.splitlines()[-1])  # gloo may print before it
 
     @property
     def kernels(self):

@@ -86,18 +86,16 @@ def test_no_tensors_contents_are_recorded(facts):
 
 def test_an_untested_release_is_left_alone_with_one_message(receiver):
     source = """
-import sys, types
+import sys
+from otel_gpu._imports import when_imported
 assert "torch" not in sys.modules
-sys.modules["torch.version"] = version = types.ModuleType("torch.version")
-exec(open(sys.argv[1]).read(), vars(version))
-version.__version__ = "2.99.0"
-sys.modules["torch.version"] = version
+relabel = lambda: setattr(sys.modules["torch.version"], "__version__", "2.99.0")
+when_imported("torch.version", relabel)
 from support import pytorch
 pytorch.operators().launch("kernel")
 """
-    source = source.replace("sys.argv[1]", repr(str(pytorch.site() / "torch/version.py")))
     done = programs.traced(source, pytorch.environment(), receiver.environment())
     [kernel] = receiver.spans("kernel")
     assert kernel.ancestors == ["cudaLaunchKernel", "gpu.window"]
-    [message] = [line for line in done.stderr.splitlines() if "otel_gpu" in line]
+    [message] = [line for line in done.stderr.splitlines() if "otel_gpu:" in line]
     assert "2.99.0" in message

@@ -42,4 +42,5 @@ def test_compilations_are_spans_in_the_steps_that_they_stalled(traced):
 
 def test_torch_compile_makes_the_same_graphs(traced):
     command = [programs.BIN / "python", pytorch.PROGRAMS / "steps.py"]
-    assert traced.output == json.loads(programs.run(command, pytorch.plain_environment()).stdout)
+    printed = programs.run(command, pytorch.plain_environment()).stdout
+    assert traced.output == json.loads(printed.splitlines()[-1])

@@ -30,9 +30,8 @@ def site():
 
 def folders():
     """Of headers and of libraries, which conda keeps outside the package."""
-    home = site() / "torch"
-    if not (home / "include/ATen").exists():
-        home = site().parents[2]
+    prefix = site().parent.parent.parent
+    home = prefix if (prefix / "conda-meta").exists() else site() / "torch"
     return home / "include", home / "lib"
 
 
@@ -43,7 +42,9 @@ def library():
     flags += ["-isystem", include, "-isystem", include / "torch/csrc/api/include"]
     flags += [f"-L{lib}", "-lc10", "-ltorch_cpu", standin.driver()]
     # Built again when the declarations that it checks change.
-    declared = b"".join(p.read_bytes() for p in sorted(build.ROOT.glob("native/sources/torch/*.h")))
+    declared = b"".join(
+        (build.ROOT / f"native/sources/torch/{n}.h").read_bytes() for n in ("abi", "layout")
+    )
     flags += [f"-I{build.ROOT / 'native'}", f"-DDECLARATIONS={zlib.crc32(declared)}"]
     release = next(site().glob("torch-*-info")).stem
     return build.library(f"pytorch/{release}/liboperators.so", ["pytorch/operators.cpp"], flags)
@@ -61,10 +62,15 @@ def plain_environment():
 
 
 def environment():
+    settings = plain_environment() | cupti.environment() | {"STANDIN_OPERATORS": str(library())}
+    lib = folders()[1]
     # The stand-in driver would bring in the system's C++ library, which is too old for conda's.
-    condas = folders()[1] / "libstdc++.so.6"
-    newer = {"LD_PRELOAD": str(condas)} if condas.exists() else {}
-    return plain_environment() | cupti.environment() | newer | {"STANDIN_OPERATORS": str(library())}
+    if (lib / "libstdc++.so.6").exists():
+        settings["LD_PRELOAD"] = str(lib / "libstdc++.so.6")
+    if (lib / "libtorch_cuda.so").exists():
+        settings |= cupti.environment("12.8")  # under another name than PyTorch's own
+        settings["PYTHONPATH"] += f"{os.pathsep}{build.STANDINS / 'pytorch/cuda_build'}"
+    return settings
 
 
 @functools.cache

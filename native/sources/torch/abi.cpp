@@ -83,7 +83,7 @@ DtypeNames dtype_names(size_t dtype) {
     case 29: return {"long unsigned int", "UInt64"};
     case 44: return {"c10::Float8_e8m0fnu", "Float8_e8m0fnu"};
     case 45: return {"c10::Float4_e2m1fn_x2", "Float4_e2m1fn_x2"};
-    default: return {};
+    default: return {"", ""};
       // clang-format on
   }
 }

@@ -56,8 +56,9 @@ void add_stream(Attributes& attributes, const char* key, const Value& stream) {
 
 template <size_t kCapacity>
 void Json<kCapacity>::put(int64_t number) {
-  char digits[20];
-  put(std::string_view(digits, std::to_chars(digits, std::end(digits), number).ptr - digits));
+  const auto [end, error] =
+      std::to_chars(text_ + std::min(size_, kCapacity), std::end(text_), number);
+  size_ = error == std::errc() ? end - text_ : kCapacity + 1;
 }
 
 void add_argument(Attributes& attributes, const char* key, const Value& argument) {

@@ -12,8 +12,9 @@ class Json {
  public:
   Json() {}  // leaves the storage uninitialised
 
-  void put(std::string_view text) {
-    if (size_ + text.size() <= kCapacity) std::copy(text.begin(), text.end(), text_ + size_);
+  // Inlined, a literal's copy is one store.
+  __attribute__((always_inline)) void put(std::string_view text) {
+    if (size_ + text.size() <= kCapacity) std::memcpy(text_ + size_, text.data(), text.size());
     size_ += text.size();
   }
 
