@@ -73,9 +73,7 @@ def _libraries(*, with_plugins: bool) -> dict[str, Callable[[], str]]:
     libraries: dict[str, Callable[[], str]] = dict.fromkeys((*VENDORS, SIMULATED), LIBRARY.__str__)
     for entry in _plugins() if with_plugins else ():
         if entry.name in libraries:
-            warn(
-                f"the plug-in {entry.value} is ignored: a source already has that name, {entry.name}."
-            )
+            warn(f"the plug-in {entry.value} is ignored: the name {entry.name} is taken.")
         else:
             libraries[entry.name] = functools.partial(_plugin_library, entry)
     return libraries

@@ -71,7 +71,7 @@ def test_the_installed_header_stands_alone(language):
         ("raising", {"body": "raise OSError('no licence')"}, "no licence"),
         ("exiting", {"body": "raise SystemExit('no licence')"}, "no licence"),
         ("unimportable", {"module": "no_such_module"}, "no_such_module"),
-        ("cuda", {}, "already has that name"),
+        ("cuda", {}, "is taken"),
     ],
 )
 def test_a_faulty_plugin_gets_one_message_and_others_carry_on(

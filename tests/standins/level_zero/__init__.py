@@ -1,7 +1,6 @@
 """Installs Intel's real libraries, and builds the imaginary GPU driver that goes under them.
 
-`python -m standins.level_zero` does all that ahead of the tests. Intel's licence allows these copies
-for testing; none is shipped.
+`python -m standins.level_zero` does all that ahead of the tests. None of it is shipped.
 """
 
 import functools
