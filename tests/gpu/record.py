@@ -8,7 +8,6 @@ It prints the errors of the workloads that could not run, so that one does not c
 import contextlib
 import json
 import sys
-import time
 import traceback
 
 import torch
@@ -36,7 +35,6 @@ def prepare(errors):
 
 
 def run(steps, span):
-    time.sleep(0.1)  # torch.profiler can lose the kernels at the very start of a session
     for name, step in steps.items():
         torch.zeros(comparison.divider_bytes(name), dtype=torch.uint8).to(workloads.DEVICE)
         synchronize()
@@ -48,9 +46,9 @@ def run(steps, span):
 def main(kineto_trace=None):
     errors = {}
     if kineto_trace:
-        steps = prepare(errors)
+        # Prepared inside: CUPTI may call a copy a kernel in a graph that it did not see made.
         with torch.profiler.profile() as profile:
-            run(steps, no_span)
+            run(prepare(errors), no_span)
         profile.export_chrome_trace(kineto_trace)
     else:
         span = tracing.tracer().start_as_current_span
