@@ -15,7 +15,7 @@ FUZZ_SOURCES := $(wildcard native/core/encode/*.cpp native/core/base/*.cpp) \
 # A failing input is saved as build/fuzz/TARGET-crash-*. The corpus is kept between runs.
 fuzz: $(FUZZ_TARGETS:%=$(FUZZ)/%.fuzzer)
 	set -e; for target in $(FUZZ_TARGETS); do mkdir -p $(FUZZ)/$$target.corpus; \
-	  $(FUZZ)/$$target.fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=10 -use_value_profile=1 \
+	  $(FUZZ)/$$target.fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=10 -len_control=0 \
 	    -dict=tests/fuzz/words.dict -artifact_prefix=$(FUZZ)/$$target- $(FUZZ)/$$target.corpus; done
 
 $(FUZZ)/%.fuzzer: $(FUZZ)/tests/fuzz/%.o $(FUZZ_SOURCES:%.cpp=$(FUZZ)/%.o)

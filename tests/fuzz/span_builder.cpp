@@ -54,7 +54,7 @@ std::string take_all(Outbox& outbox, int output) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   FuzzedDataProvider input(data, size);
-  const Settings settings{MemoryShares(8 << 20)};
+  const Settings settings{MemoryShares(2 << 20)};
   Counters counters;
   NameTable names(1 << 20, counters);
   const auto name = [&] { return names.intern(input.ConsumeRandomLengthString().c_str()); };

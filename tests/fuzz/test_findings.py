@@ -1,6 +1,7 @@
 """What fuzzing has turned up, each through the shipped library."""
 
 import string
+import time
 
 from standins import build
 from support import cupti, programs
@@ -16,6 +17,18 @@ def test_a_short_name_that_demangles_to_terabytes_is_cut(receiver):
     (kernel,) = receiver.spans("kernel")
     assert (kernel.name, len(kernel["gpu.kernel.name"])) == ("f", 2048)
     assert kernel["gpu.kernel.name"].startswith("f(A, B<A, A>, B<B<A, A>, B<A, A> >, ")
+
+
+def test_a_record_that_ends_earlier_on_another_clock_raises_the_alarm(receiver):
+    source = """
+        import time
+        from support import cupti
+        start = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        cupti.launch("backwards", timed=1, start_ns=start, end_ns=time.time_ns() - 10**9)
+    """
+    gpu = cupti.environment(clock=time.CLOCK_BOOTTIME)
+    assert "impossible times" in programs.traced(source, gpu, receiver.environment()).stderr
+    assert not receiver.spans("kernel")
 
 
 def test_a_span_has_no_empty_key_and_none_twice(receiver):

@@ -159,7 +159,7 @@ class Translator::Batch {
     if (record.start_ns == 0 || record.end_ns == 0) {
       added.start_ns = added.end_ns = 0;  // for the host to count as untimed
       sound_ = false;
-    } else if (record.end_ns < record.start_ns || added.end_ns > now_ + kMinute ||
+    } else if (added.end_ns < added.start_ns || added.end_ns > now_ + kMinute ||
                added.start_ns + kWeek < now_) {
       host_->count_lost(host_, OTEL_GPU_LOST_BAD_TIME, 1);  // taken on some other clock
       sound_ = false;
