@@ -25,9 +25,7 @@ def main():
         print(f"{kind:12} {len(each):7,} spans of {statistics.mean(each):5.0f} bytes")
     plain = sum(map(len, receiver.bodies))
     packed = sum(len(gzip.compress(body)) for body in receiver.bodies)
-    print(
-        f"{plain / len(receiver.spans()):.0f} bytes a span in all; gzip gives 1/{plain / packed:.1f}"
-    )
+    print(f"{plain / len(receiver.spans()):.0f} bytes a span; gzip gives 1/{plain / packed:.1f}")
     [metrics] = receiver.other_bodies["/v1/metrics"][-1:]
     print(f"{len(metrics):,} bytes in a request of metrics")
 

@@ -2,7 +2,7 @@
 # the one in .venv. Each is cached under a digest of the files that pin it, and linked into build/.
 .PHONY: backends layers test-backends screenshots
 
-# Optimising, or the compiler's usual garbage collection, would add minutes to a cold build.
+# Optimising would add minutes to a cold build.
 GO_FLAGS := -trimpath -gcflags=all='-N -l -dwarf=false' -ldflags='-s -w'
 GO_PACKAGE_collector := .
 GO_PACKAGE_jaeger := github.com/jaegertracing/jaeger/cmd/jaeger
@@ -20,7 +20,7 @@ layers: $(patsubst tests/stack/layers/%.txt,build/layers/%,$(wildcard tests/stac
 
 build/backends/%: FORCE
 	$(call link_cached,tests/backends/$*/*,\
-	  CGO_ENABLED=0 GOGC=400 go build -C tests/backends/$* $(GO_FLAGS) -o $$new $(GO_PACKAGE_$*))
+	  CGO_ENABLED=0 go build -C tests/backends/$* $(GO_FLAGS) -o $$new $(GO_PACKAGE_$*))
 
 # From conda-forge. Jaeger's Go module lacks the UI, so screenshots take it from an older release.
 CONDA_prometheus := prometheus=2.34.0

@@ -59,7 +59,7 @@ def test_a_receiver_that_hangs_costs_one_timeout_at_exit_and_nothing_before(kind
                 began = time.monotonic()
                 if ending == "SIGTERM":
                     program.process.terminate()
-                    assert program.process.wait() == -signal.SIGTERM
+                    assert program.process.wait(30) == -signal.SIGTERM
                     return
                 spans = program.finish()["spans"]
     # Generous, for a busy machine: retrying the queue to its end would never finish.
