@@ -46,11 +46,8 @@ class Feed:
         self._flows: dict[tuple[Any, int], tuple[int, int]] = {}
         # Most calls own no work. A shared slot only makes the core look at one of those.
         self._owners = bytearray(_OWNER_SLOTS)
-        self._has_strays = False  # kernels with correlation id 0
         for row in trace.device:
-            number = correlation(row[-1])
-            self._owners[number % _OWNER_SLOTS] = 1
-            self._has_strays |= not number and row[2] == kineto.KERNEL
+            self._owners[correlation(row[-1]) % _OWNER_SLOTS] = 1
 
     def set_time(self, time: int) -> None:
         self._host.set_watermark(self._host, time + self._offset)
@@ -114,10 +111,6 @@ class Feed:
                 "depth": api in work.DRIVER_APIS,
             }
         )
-        if self._has_strays and kind == lib.OTEL_GPU_LAUNCH:
-            kernel, fields = work.expectation(row)
-            fields["name"] = self._texts[kernel]
-            self._calls[-1]["expects"] = ffi.new("otel_gpu_activity*", fields)
 
     def _add_activity(self, row: Row) -> None:
         fields = work.activity(row, self._launches) | self._times(row)

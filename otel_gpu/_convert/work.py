@@ -98,16 +98,6 @@ def activity(row: Row, launches: Launches) -> Fields:
     return fields
 
 
-def expectation(row: Row) -> tuple[str | None, Fields]:
-    """What a launch's arguments say of its work: the kernel's name, and the other fields."""
-    call, args = row[4], arguments(row[-1])
-    if "Launch" not in call:
-        return None, {"kind": lib.OTEL_GPU_MEMCPY}  # or a fill: at any rate no kernel
-    name = args.get("kernel")
-    fields = {"kind": lib.OTEL_GPU_KERNEL, **_shape(args, call in _GRID_IN_WORK_ITEMS)}
-    return name if isinstance(name, str) and name else None, fields
-
-
 def _shape(args: dict[str, Any], in_work_items: bool) -> Fields:
     grid, block = _dimensions(args.get("grid")), _dimensions(args.get("block"))
     if not grid or not block or math.prod(block) > _MOST_THREADS_IN_A_BLOCK:

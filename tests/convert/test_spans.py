@@ -201,7 +201,7 @@ def test_an_amd_copy_takes_its_size_from_its_launch(convert):
     assert copy.parent.name == "hipMemcpyAsync"
 
 
-def test_a_kernel_with_id_0_is_linked_only_where_one_launch_fits(convert):
+def test_a_kernel_with_id_0_is_kept_unlinked(convert):
     recording = Recording()
     for number, name in enumerate(["early", "gemm", "alone", "gemm", "twin", "twin", "gemm"]):
         shape = {"grid": [512, 1, 1], "block": [256, 1, 1]}
@@ -209,11 +209,7 @@ def test_a_kernel_with_id_0_is_linked_only_where_one_launch_fits(convert):
         lost = {} if name == "gemm" else {"correlation": 0}
         recording.work(name, 100 + 10 * number, 5, {"kind": "Dispatch Kernel", **lost})
     strays = [kernel for kernel in having(convert(recording), "kernel") if kernel.name != "gemm"]
-    assert [k["gpu.correlation.match"] for k in strays] == ["none", "inferred", "none", "none"]
-    assert (strays[1].parent["gpu.correlation.id"], strays[1]["gpu.kernel.grid"]) == (
-        103,
-        [2, 1, 1],
-    )
+    assert [k["gpu.correlation.match"] for k in strays] == ["none"] * 4
 
 
 def test_intel_work_is_on_its_sycl_queue(convert):
