@@ -71,9 +71,8 @@ def time_busy_thread():
     kept = statistics.median(ratios)
     counts = otel_gpu.stats()
     print(f"a busy Python thread beside 200,000 kernels a second keeps {kept:.1%}", end="")
-    print(
-        f" (quartiles {ratios[3]:.1%} and {ratios[-4]:.1%}; target 98%: {measuring.verdict(kept >= 0.98)})"
-    )
+    print(f" (target 98%: {measuring.verdict(kept >= 0.98)})")
+    print(f"  quartiles {ratios[3]:.1%} and {ratios[-4]:.1%}")
     print(f"  {counts['records']:,} records, {sum(counts['dropped'].values()):,} dropped")
 
 

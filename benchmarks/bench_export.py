@@ -1,7 +1,7 @@
 """CPU per span from CUPTI's buffer to an OTLP/HTTP receiver, beside the stock SDK and exporter.
 
 Ours is the whole process tree of `tests/replay cupti --repeat`, the stand-in included, less the
-same with one repeat. The SDK makes and exports the same spans; the floor sends our bytes ready-made.
+same with one repeat. The SDK makes and exports the same spans; the floor sends ready-made bytes.
 """
 
 import pickle

@@ -46,9 +46,8 @@ def soak(threads):
     quarter = threads // 4
     peaks = [max(growth[start : start + quarter]) for start in range(0, threads, quarter)]
     print(f"  {counts['records'] // 2:,} kernels in {time.monotonic() - started:.0f} s;", end="")
-    print(
-        f" {sum(counts['dropped'].values()):,} records dropped, {counts['spans']['queue_full']:,} spans"
-    )
+    dropped = sum(counts["dropped"].values())
+    print(f" {dropped:,} records dropped, {counts['spans']['queue_full']:,} spans")
     print(f"  peak MiB by quarter: {', '.join(f'{peak:.0f}' for peak in peaks)}", end="")
     print(f" (limit {LIMIT_MIB}: {measuring.verdict(max(peaks) <= LIMIT_MIB)})")
 

@@ -41,9 +41,8 @@ if __name__ == "__main__":
     later = [s for s in spans if (n := step_of.get(s.trace_id, 0)) >= STEADY_FROM and n not in SLOW]
     steady = sum(span.message.ByteSize() for span in later) / (seconds * (1 - STEADY_FROM / STEPS))
     detail = sum(span.activity in ("kernel", "launch", "sync") for span in spans)
-    print(
-        f"{STEPS * KERNELS / seconds:,.0f} kernels a second for {seconds:.1f} s, {dropped:.0f} dropped"
-    )
+    rate = STEPS * KERNELS / seconds
+    print(f"{rate:,.0f} kernels a second for {seconds:.1f} s, {dropped:.0f} dropped")
     print(f"  kernels sent of the five slow steps: {[kept[number] for number in SLOW]}")
     print(f"  {detail:,} detail spans, of a budget of {200 * (100 + seconds):,.0f}")
     print(f"  {sink.received / seconds / 1e3:,.0f} kB/s in all, with the bucket full at the start")

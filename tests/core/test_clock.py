@@ -25,7 +25,8 @@ PROGRAM = f"""
         with provider.get_tracer("test").start_as_current_span(name := f"request{{number}}"):
             time.sleep(0.002)
             now = time.time_ns() if CLOCK else time.monotonic_ns()
-            source.add([source.call(number + 1, now)], [source.activity(number + 1, now, now + 5, name)])
+            kernel = source.activity(number + 1, now, now + 5, name)
+            source.add([source.call(number + 1, now)], [kernel])
             time.sleep(0.002)
     provider.force_flush()
     print(otel_gpu.stats()["flaws"]["clock_step"])
