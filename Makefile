@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 export OTEL_TEST_CACHE ?= $(HOME)/.cache/otel-gpu
 C_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.cpp' '*.h')
 
-.PHONY: build demo test bench lint format
+.PHONY: build demo test test-heavy bench lint format
 
 build: $(VENV)/.build
 	$(BIN)/pip install -q --no-build-isolation -e . -Cbuild-dir=build/native \
@@ -17,7 +17,11 @@ demo: build
 	$(BIN)/otel-gpu demo
 
 test: build $(VENV)/.test
-	$(BIN)/pytest -m "not heavy" --ignore tests/gpu
+	$(BIN)/pytest -n 3 --dist loadfile -m "not heavy" --ignore tests/gpu
+
+# Longest first, for `make -j`.
+test-heavy: test-backends test-torch test-sanitizers test-intel test-cuda test-viewers test-amd \
+  test-install test-convert
 
 bench: build $(VENV)/.test
 	set -e; for benchmark in benchmarks/bench_*.py; do PYTHONPATH=tests python $$benchmark; done

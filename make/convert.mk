@@ -4,4 +4,4 @@ test-convert: build $(VENV)/.test
 	$(BIN)/pytest -m heavy tests/convert
 
 # bench_convert.py runs HolisticTraceAnalysis.
-bench: $(VENV)/.viewers $(VENV)/.hta
+bench: viewers

@@ -14,12 +14,12 @@ test-address test-thread: test-%: build $(VENV)/.test
 	cmake --log-level=WARNING -S native -B build/$* -DOTEL_GPU_SANITIZE=$(SANITIZERS_$*) \
 	  -DPython_EXECUTABLE=$(BIN)/python \
 	  -DCMAKE_PREFIX_PATH=$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
-	cmake --build build/$* --parallel 2
+	MAKEFLAGS=-s cmake --build build/$* --parallel 2
 	rm -f build/$*/finding.*
 	log=log_path=$(CURDIR)/build/$*/finding; \
 	ASAN_OPTIONS=$$log:detect_leaks=0 UBSAN_OPTIONS=$$log:print_stacktrace=1 \
 	TSAN_OPTIONS=$$log:die_after_fork=0:ignore_noninstrumented_modules=1:report_thread_leaks=0 \
 	_OTEL_GPU_BUILD=$(CURDIR)/build/$* setarch -R \
 	  env LD_PRELOAD="$$($(CXX) -print-file-name=$(RUNTIME_$*)) libstdc++.so.6" \
-	  $(BIN)/pytest -q -m "not heavy" $(wildcard $(SANITIZED_TESTS)); \
+	  $(BIN)/pytest -q -m "not heavy" $(SANITIZED_TESTS); \
 	status=$$?; ! cat build/$*/finding.* 2>/dev/null && exit $$status

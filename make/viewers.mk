@@ -1,7 +1,9 @@
 # Our files in the tools that people open them with. Needs chromium on PATH.
-.PHONY: test-viewers
-test-viewers: build $(VENV)/.test $(VENV)/.viewers $(VENV)/.hta
-	$(BIN)/pytest -m heavy $(wildcard tests/viewers tests/report)
+.PHONY: viewers test-viewers
+viewers: $(VENV)/.viewers $(VENV)/.hta
+
+test-viewers: build $(VENV)/.test viewers
+	$(BIN)/pytest -m heavy tests/viewers tests/report
 
 $(VENV)/.hta: | $(BIN)/python
 	$(BIN)/pip install -q --no-deps HolisticTraceAnalysis==0.5.0
