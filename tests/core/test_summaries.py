@@ -165,3 +165,16 @@ def test_the_control_file_steers_a_live_process(start, tmp_path, order, kernels,
     with tracing.span("request"):
         testing.launch("gemm")
     assert (len(tracing.finish("kernel")), len(tracing.summaries("self"))) == (kernels, summarised)
+
+
+def test_a_flush_during_a_launch_does_not_orphan_its_work(start, receiver):
+    tracing = start()
+    source, now = tracing.source, time.monotonic_ns()
+    work = [source.activity(number, now, now + US, f"work{number}") for number in (1, 2, 3)]
+    source.add([source.call(2, now)], work)
+    source.watermark(now + 2 * US)
+    tracing.provider.force_flush()
+    assert {kernel.name for kernel in receiver.spans("kernel")} == {"work1", "work2"}
+    source.add([source.call(3, now, now + 3 * US)])
+    matches = {kernel.name: kernel["gpu.correlation.match"] for kernel in tracing.finish("kernel")}
+    assert matches == {"work1": "none", "work2": "exact", "work3": "exact"}

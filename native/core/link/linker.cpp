@@ -55,30 +55,27 @@ void Linker::link(Batch& batch, const Watermarks& watermarks, const Progress& pr
 
 void Linker::join(Batch& batch, const Watermarks& watermarks, const Progress& progress,
                   Released& out) {
-  const bool routine = progress.urgency == Progress::kRoutine;
-  Watermarks orphan_before = watermarks;
-  for (Time& time : orphan_before) {
-    time = progress.urgency == Progress::kFinal ? kNever : routine ? time - kOrphanGrace : time;
-  }
+  watermarks_ = watermarks;
+  urgency_ = progress.urgency;
 
   const IdRange new_ids = add_calls(batch.calls);
-  release_calls(watermarks, !routine, out);
-  retry_without_calls(new_ids, orphan_before, 0, out);
+  release_calls(urgency_ != Progress::kRoutine, out);
+  retry_without_calls(new_ids, 0, out);
   std::vector<Activity>& activities = batch.activities;
   for (size_t i = 0; i < activities.size(); ++i) {
     prefetch_launches(activities, i);
     Activity& activity = activities[i];
     if (recoveries_[activity.source].adopt(activity)) continue;
-    if (!place(activity, orphan_before[activity.source], out)) {
+    if (!place(activity, is_overdue(activity), out)) {
       without_calls_.push_back(std::move(activity));
     }
   }
 
   // With no more room to wait, those that lose nothing by it go first, and then the oldest.
   const size_t most = memory_.waiting / 3 * 2 / sizeof(Linked);
-  if (behind_calls_.size() + without_calls_.size() > most) release_calls(watermarks, true, out);
+  if (behind_calls_.size() + without_calls_.size() > most) release_calls(true, out);
   if (without_calls_.size() > most) {
-    retry_without_calls({}, orphan_before, without_calls_.size() - most, out);
+    retry_without_calls({}, without_calls_.size() - most, out);
   }
 }
 
@@ -96,20 +93,22 @@ Linker::IdRange Linker::add_calls(std::vector<Call>& calls) {
     look_ahead(calls, i,
                [&](const Call& later) { tables_[later.source].prefetch(later.correlation); });
     ids = {std::min(ids.least, calls[i].correlation), std::max(ids.most, calls[i].correlation)};
+    uint64_t& least = least_ids_[calls[i].source];
+    if (calls[i].correlation) least = std::min(least, calls[i].correlation);
     first_due_[calls[i].source] = std::min(first_due_[calls[i].source], due_at(calls[i]));
     add(std::move(calls[i]));
   }
   return ids;
 }
 
-void Linker::retry_without_calls(IdRange new_ids, const Watermarks& orphan_before, size_t excess,
+void Linker::retry_without_calls(IdRange new_ids, size_t excess,
                                  Released& out) {
   const auto is_placed = [&](Activity& activity) {
-    const Time before = excess ? (--excess, kNever) : orphan_before[activity.source];
+    const bool gives_up = excess ? (--excess, true) : is_overdue(activity);
     const bool may_have_come =
         activity.correlation >= new_ids.least && activity.correlation <= new_ids.most;
     if (may_have_come) prefetch_launches(without_calls_, &activity - without_calls_.data());
-    return (may_have_come || activity.end < before) && place(activity, before, out);
+    return (may_have_come || gives_up) && place(activity, gives_up, out);
   };
   erase_if(without_calls_, is_placed);
 }
@@ -150,7 +149,7 @@ void Linker::add(Call&& call) {
   if (launch->call.correlation && !superseded) table.add(launch);
 }
 
-void Linker::release_calls(const Watermarks& watermarks, bool all, Released& out) {
+void Linker::release_calls(bool all, Released& out) {
   const auto release = [&](Ref<Launch>& launch) {
     launch->released = true;
     recoveries_[launch->call.source].add(*launch);
@@ -174,14 +173,14 @@ void Linker::release_calls(const Watermarks& watermarks, bool all, Released& out
   }
 
   // Watermarks move far less often than batches come, so the queues are seldom read through.
-  if (std::equal(first_due_.begin(), first_due_.end(), watermarks.begin(), std::greater_equal{})) {
+  if (std::equal(first_due_.begin(), first_due_.end(), watermarks_.begin(), std::greater_equal{})) {
     return;
   }
   first_due_.fill(kNever);
   erase_if(waiting_calls_, [&](Ref<Launch>& launch) {
     const Time due = due_at(launch->call);
     const uint8_t source = launch->call.source;
-    if (due < watermarks[source]) return release(launch), true;
+    if (due < watermarks_[source]) return release(launch), true;
     first_due_[source] = std::min(first_due_[source], due);
     return false;
   });
@@ -197,13 +196,21 @@ Launch* Linker::launch_of(const Activity& activity) const {
   return plausible || launch->call.near_clock_step ? launch : nullptr;
 }
 
-bool Linker::place(Activity& activity, Time orphan_before, Released& out) {
+bool Linker::is_overdue(const Activity& activity) const {
+  if (urgency_ == Progress::kFinal) return true;
+  // A flush can come while a call is still returning, but not one from before tracing began.
+  const bool predates_calls = activity.correlation < least_ids_[activity.source];
+  const Time grace = urgency_ == Progress::kFlush && predates_calls ? 0 : kOrphanGrace;
+  return activity.end < watermarks_[activity.source] - grace;
+}
+
+bool Linker::place(Activity& activity, bool gives_up, Released& out) {
   Launch* launch = launch_of(activity);
   if (launch && launch->released) {
     pass(std::move(activity), *launch, out);
   } else if (launch) {
     behind_calls_.push_back({std::move(activity), launch, Match::kExact});
-  } else if (activity.end < orphan_before) {
+  } else if (gives_up) {
     counters_.count(Flaw::kOrphan);
     out.activities.push_back({std::move(activity), nullptr, Match::kNone});
   } else {

@@ -27,6 +27,7 @@ class Linker {
   Linker(const MemoryShares& memory, Counters& counters, Fates& fates)
       : memory_(memory), counters_(counters), fates_(fates) {
     first_due_.fill(kNever);
+    least_ids_.fill(UINT64_MAX);
   }
 
   // Moves the batch's calls and activities in, and all that need wait no longer out.
@@ -45,12 +46,13 @@ class Linker {
   void join(Batch& batch, const Watermarks& watermarks, const Progress& progress, Released& out);
   void recover(const Watermarks& watermarks, const Progress& progress, Released& out);
   // Releases the calls that are due or do not fit, and the activities that waited behind them.
-  void release_calls(const Watermarks& watermarks, bool all, Released& out);
+  void release_calls(bool all, Released& out);
   // The first `excess` give up.
-  void retry_without_calls(IdRange new_ids, const Watermarks& orphan_before, size_t excess,
+  void retry_without_calls(IdRange new_ids, size_t excess,
                            Released& out);
+  bool is_overdue(const Activity& activity) const;
   // False if its call has not come, and still may.
-  bool place(Activity& activity, Time orphan_before, Released& out);
+  bool place(Activity& activity, bool gives_up, Released& out);
   void pass(Activity&& activity, Launch& launch, Released& out);
   void prefetch_launches(const std::vector<Activity>& activities, size_t index) const;
   Launch* launch_of(const Activity& activity) const;
@@ -61,6 +63,9 @@ class Linker {
   std::array<LaunchTable, kMostSources> tables_;
   std::array<Recovery, kMostSources> recoveries_;
   uint64_t lost_before_ = 0;
+  Watermarks watermarks_{};
+  Progress::Urgency urgency_ = Progress::kRoutine;
+  std::array<uint64_t, kMostSources> least_ids_;
   std::deque<Ref<Launch>> waiting_calls_;
   Watermarks first_due_;  // none of them is due before its source's watermark passes this
   std::deque<Linked> behind_calls_;
