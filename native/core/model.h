@@ -84,7 +84,8 @@ struct Launch : Counted, Recycled<Launch> {
   Fate fate = Fate::kPending;
   Call call;
   Ref<Scope> scope;
-  Ref<Range> range;  // the innermost around it
+  Ref<Range> range;      // the innermost around it
+  uint64_t span_id = 0;  // until it is first encoded
   uint64_t language_thread = 0;
   uint32_t chrome_tid = 0;  // the track that it was drawn on
 };

@@ -67,7 +67,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   range->kind = input.ConsumeIntegralInRange<uint8_t>(0, OTEL_GPU_COLLECTIVE);
   range->packed = packed_range(input);
   range->scope = scope;
-  const Ref<Launch> launch(new Launch({5, 6, 7, 0, name(), name_or_none(), name_or_none()}));
+  const Ref<Launch> launch(new Launch({5, 6, 7, name(), name_or_none(), name_or_none()}));
   launch->scope = scope;
   launch->range = range;
   const Linked linked{activity(input, name_or_none()), launch, Match::kExact};

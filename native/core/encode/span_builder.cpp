@@ -88,9 +88,9 @@ size_t SpanBuilder::activity(Action action, const Linked& linked, const Scope& s
   }
   // While it is only being measured, its launch may have no id yet. Any other takes the same room.
   const SpanContext parent{scope.ids.trace,
-                           launch && launch->call.span_id ? launch->call.span_id : scope.ids.span};
-  begin(span_name(activity), kKinds[activity.kind], parent, activity.span_id,
-        {activity.start, activity.end}, placement);
+                           launch && launch->span_id ? launch->span_id : scope.ids.span};
+  begin(span_name(activity), kKinds[activity.kind], parent, 0, {activity.start, activity.end},
+        placement);
 
   if (const uint64_t id = launch ? launch->call.correlation : activity.correlation) {
     span_.add(keys::kCorrelationId, id);
@@ -126,12 +126,12 @@ void SpanBuilder::add_kernel(const Activity& kernel) {
 }
 
 size_t SpanBuilder::launch(Action action, Launch& launch) {
-  Call& call = launch.call;
+  const Call& call = launch.call;
   const SpanContext& scope = launch.scope->ids;
   begin(call.name->full, call.kind == OTEL_GPU_SYNC ? "sync" : "launch",
-        {scope.trace, launch.range ? launch.range->span_id : scope.span}, call.span_id,
+        {scope.trace, launch.range ? launch.range->span_id : scope.span}, launch.span_id,
         {call.start, call.end}, {Placement::kCall, call_category(call), call.thread});
-  call.span_id = span_.ids.span;
+  launch.span_id = span_.ids.span;
   if (call.api) span_.add(keys::kApi, call.api->full);
   if (call.correlation) span_.add(keys::kCorrelationId, call.correlation);
   if (call.thread) span_.add(keys::kOsThreadId, call.thread);

@@ -86,7 +86,7 @@ void Inbox::add(uint8_t source, const otel_gpu_call* calls, size_t count) {
           std::make_unique<Activity>(*call.expects, names_.intern(call.expects->name), source);
     }
     filling_.calls.push_back({Time(call.start_ns), Time(call.end_ns), call.correlation,
-                              call.span_id, names_.intern(call.name), names_.intern(call.api),
+                              names_.intern(call.name), names_.intern(call.api),
                               names_.intern(call.error), std::move(expects), call.thread, call.kind,
                               call.flags, call.depth, source});
   });
@@ -100,7 +100,7 @@ void Inbox::add(uint8_t source, const otel_gpu_activity* activities, size_t coun
 
 void Inbox::add(uint8_t source, const otel_gpu_range& range) {
   std::string packed(pack_range(nullptr, range, 0), '\0');
-  pack_range(packed.data(), range, range.span_id);
+  pack_range(packed.data(), range, 0);
   std::unique_lock lock(mutex_);
   if (!has_sound_times(range) || !make_room(lock, sizeof(FinishedRange) + packed.size())) {
     counters_.count(Flaw::kContextLost);

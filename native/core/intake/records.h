@@ -16,7 +16,6 @@ struct Activity {
       : start(record.start_ns),
         end(record.end_ns),
         correlation(record.correlation),
-        span_id(record.span_id),
         name(interned),
         stream(record.stream),
         queue(record.queue),
@@ -38,7 +37,6 @@ struct Activity {
   Time start;
   Time end;
   uint64_t correlation;
-  uint64_t span_id;
   Ref<Name> name;
   uint64_t stream;
   uint64_t queue;
@@ -60,7 +58,6 @@ struct Call {
   Time start;
   Time end;
   uint64_t correlation;
-  uint64_t span_id;
   Ref<Name> name;
   Ref<Name> api;
   Ref<Name> error;

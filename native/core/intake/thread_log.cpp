@@ -129,7 +129,7 @@ uint64_t ThreadLogs::open_range(const otel_gpu_range& range) {
   const std::lock_guard lock(log.mutex);
   char* out = reserve(log, EventType::kRangeOpened, pack_range(nullptr, range, 0), 0);
   if (!out) return 0;
-  const uint64_t id = range.span_id ? range.span_id : log.ids.next();
+  const uint64_t id = log.ids.next();
   pack_range(out, range, id);
   return id;
 }

@@ -101,8 +101,7 @@ Linker::IdRange Linker::add_calls(std::vector<Call>& calls) {
   return ids;
 }
 
-void Linker::retry_without_calls(IdRange new_ids, size_t excess,
-                                 Released& out) {
+void Linker::retry_without_calls(IdRange new_ids, size_t excess, Released& out) {
   const auto is_placed = [&](Activity& activity) {
     const bool gives_up = excess ? (--excess, true) : is_overdue(activity);
     const bool may_have_come =

@@ -48,8 +48,7 @@ class Linker {
   // Releases the calls that are due or do not fit, and the activities that waited behind them.
   void release_calls(bool all, Released& out);
   // The first `excess` give up.
-  void retry_without_calls(IdRange new_ids, size_t excess,
-                           Released& out);
+  void retry_without_calls(IdRange new_ids, size_t excess, Released& out);
   bool is_overdue(const Activity& activity) const;
   // False if its call has not come, and still may.
   bool place(Activity& activity, bool gives_up, Released& out);
