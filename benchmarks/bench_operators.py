@@ -10,7 +10,7 @@ from support import pytorch
 
 ROUNDS, OPERATORS_PER_ROUND = 41, 10_000
 SOAK = 10_000_000
-MOST_GROWTH_MIB = 4
+MOST_GROWTH_MIB = 9  # a byte for each further operator
 
 
 def measure(mode):

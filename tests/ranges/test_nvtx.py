@@ -77,3 +77,22 @@ def test_another_tools_injection_is_left_in_place(receiver, user_library):
     source = f"with request: ctypes.CDLL({str(user_library)!r}).each_kind_of_range()"
     found = ranges_over_kernels(receiver, source, {"NVTX_INJECTION64_PATH": "libtheirs.so"})
     assert found == {"deep": ["request"], "shallow": ["request"]}
+
+
+def test_a_launch_whose_range_was_crowded_out_is_counted(receiver):
+    source = """
+import nvtx, otel_gpu
+with request:
+    with nvtx.annotate("early"):
+        cupti.launch("endless", duration_ns=10**12)  # CUPTI holds its launch back meanwhile
+    for _ in range(16):
+        for _ in range(500):
+            with nvtx.annotate("x" * 1000):
+                pass
+        application.flush()
+otel_gpu.pause()
+application.flush()
+print(otel_gpu.stats()["flaws"]["context_lost"])
+"""
+    done = programs.traced(START + source, cupti.environment(), receiver.environment())
+    assert done.stdout == "1\n"

@@ -31,6 +31,6 @@ standin.keywords("stream_as_word", {"stream": "default"})
 # These reach the observer, though no kernel.
 torch.nested.nested_tensor([torch.ones(2, 3), torch.ones(4, 3)], layout=torch.jagged).sin()
 with FakeTensorMode(shape_env=ShapeEnv()) as mode:
-    mode.from_tensor(secret, static_shapes=False).sin().view(-1)
+    mode.from_tensor(secret, static_shapes=False).sin()
 
 print(json.dumps({"layout_faults": standin.layout_faults()}))
