@@ -88,6 +88,9 @@ class Engine:
     def clear_windows(self) -> None:
         lib.otel_gpu_clear_windows(self._handle)
 
+    def hold_windows(self, held: bool) -> None:
+        lib.otel_gpu_hold_windows(self._handle, held)
+
     def open_output(self, *, chrome: bool) -> int:
         return int(lib.otel_gpu_open_output(self._handle, chrome))
 

@@ -49,6 +49,8 @@ class Session:
     def start(self, *, say_if_no_gpu: bool) -> None:
         self.arrange()
         self._stock_windows()
+        # A processor is added to its provider, whose sampler decides, only once it has been made.
+        self.engine.hold_windows(not self.application.provider)
         _context.follow()
         self.sources = _sources.start(self.engine, self.settings)
         _sources.start_annotators(self.engine)
@@ -74,6 +76,8 @@ class Session:
     def find_provider(self) -> None:
         for claim in list(self.claims):
             claim.find_provider()
+        with _lock:
+            self.engine.hold_windows(False)
 
     def adopt(self, provider: TracerProvider) -> None:
         """Follows this provider from now on, unless it already follows the global one."""
@@ -81,8 +85,10 @@ class Session:
             followed = self.application.provider
             if followed is not provider and (not followed or followed is not global_provider()):
                 self.application = Application(provider)
+                self.engine.hold_windows(True)
                 self.engine.clear_windows()
                 self._stock_windows()
+                self.engine.hold_windows(False)
             self.arrange()
 
     def arrange(self) -> None:
@@ -123,6 +129,7 @@ class Session:
         deadline = self._shutdown_deadline()
         self.arrange()
         self._ending.set()
+        self.engine.hold_windows(False)
         if not self.engine.stop(deadline - time.monotonic()):
             warn("the GPU's records did not all arrive before the time for shutting down ran out")
         self._pass_on_warnings()

@@ -136,6 +136,10 @@ void otel_gpu_clear_windows(otel_gpu_engine* handle) {
   with_engine(handle, [](Engine& engine) { engine.tickets.clear(); });
 }
 
+void otel_gpu_hold_windows(otel_gpu_engine* handle, int held) {
+  with_engine(handle, [&](Engine& engine) { engine.tickets.hold(held); });
+}
+
 int otel_gpu_open_output(otel_gpu_engine* handle, int chrome) {
   return with_engine(handle, -1, [&](Engine& engine) {
     return engine.outbox.open(chrome ? Format::kChrome : Format::kOtlp);

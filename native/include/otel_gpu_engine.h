@@ -36,6 +36,7 @@ const char* otel_gpu_short_name(const char* kernel);
 size_t otel_gpu_windows_wanted(otel_gpu_engine*);
 void otel_gpu_add_window(otel_gpu_engine*, const char* ids, int sampled);
 void otel_gpu_clear_windows(otel_gpu_engine*);
+void otel_gpu_hold_windows(otel_gpu_engine*, int held);
 
 typedef struct {
   const char* bytes;

@@ -27,10 +27,10 @@ def gpu_bytes(spans):
     return sizes
 
 
-def serve(tracing, name, durations, fail=False):
+def serve(tracing, name, durations, fail=False, stream=0):
     with contextlib.suppress(LookupError), tracing.span(name):
         for duration in durations:
-            testing.launch("gemm", duration_ns=duration)
+            testing.launch("gemm", duration_ns=duration, stream=stream)
         if fail:
             raise LookupError
 
@@ -62,11 +62,11 @@ def test_a_failed_span_draws_on_the_reserve(start):
 
 def test_a_span_is_slow_by_its_last_kernel_though_it_returned_at_once(start):
     tracing = start(SPANS_PER_SECOND=2)
-    for _ in range(10):
-        serve(tracing, "request", [US] * 30)
+    for stream in range(10):
+        serve(tracing, "request", [10**9] * 30, stream=stream)
         tracing.provider.force_flush()
-    serve(tracing, "request", [10**9] * 30)
-    assert sum(kernel.duration == 10**9 for kernel in tracing.finish("kernel")) == 30
+    serve(tracing, "request", [3 * 10**9] * 30, stream=10)
+    assert sum(kernel.duration == 3 * 10**9 for kernel in tracing.finish("kernel")) == 30
 
 
 def test_summaries_come_before_kernels_in_a_trace_of_many_spans(start):

@@ -73,8 +73,13 @@ def test_a_stuck_exporter_holds_up_neither_the_others_nor_the_timeout(start, rec
 
 
 def test_a_provider_that_is_not_global_still_decides_on_windows():
+    class SlowToRefuse(sampling.StaticSampler):
+        def should_sample(self, *arguments):
+            time.sleep(0.02)
+            return super().should_sample(*arguments)
+
     memory = InMemorySpanExporter()
-    provider = TracerProvider(sampler=sampling.ALWAYS_OFF)
+    provider = TracerProvider(sampler=SlowToRefuse(sampling.Decision.DROP))
     provider.add_span_processor(otel_gpu.GpuSpanProcessor(memory))
     testing.launch("gemm")
     provider.shutdown()

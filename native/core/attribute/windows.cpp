@@ -20,8 +20,16 @@ void WindowTickets::clear() {
   decisions_.clear();
 }
 
-WindowTickets::Ticket WindowTickets::take() {
+void WindowTickets::hold(bool held) {
   const std::lock_guard lock(mutex_);
+  held_ = held;
+  released_.notify_all();
+}
+
+WindowTickets::Ticket WindowTickets::take() {
+  std::unique_lock lock(mutex_);
+  released_.wait_for(lock, std::chrono::seconds(2), [&] { return !held_; });
+  held_ = false;
   if (fresh_.empty()) {
     const bool sampled = decisions_.empty() || decisions_[ids_.next() % decisions_.size()];
     return {{{ids_.next(), ids_.next()}, ids_.next()}, sampled};

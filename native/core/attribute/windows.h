@@ -1,6 +1,7 @@
 // Root spans, a second long, for work that is under no span or step.
 #pragma once
 
+#include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -22,12 +23,16 @@ class WindowTickets {
   size_t wanted();
   void add(const Ticket& ticket);
   void clear();
+  // While Python may be about to replace them, `take` waits, though not for long.
+  void hold(bool held);
   // When they run out, as in a fast replay, recent decisions are repeated with fresh ids.
   Ticket take();
 
  private:
   static constexpr size_t kStock = 16;
   std::mutex mutex_;
+  std::condition_variable released_;
+  bool held_ = false;
   std::deque<Ticket> fresh_;
   std::deque<bool> decisions_;
   IdGenerator ids_;
