@@ -1,8 +1,7 @@
 #include "sources/cuda/tracer.h"
 
-#include <cxxabi.h>
-
 #include <chrono>
+#include <cstdlib>
 #include <string_view>
 
 namespace otel_gpu::sources::cuda {
@@ -74,7 +73,7 @@ void Tracer::look_at_driver() {
   if (!driver_ready_ && driver_.initialised()) {
     driver_ready_ = true;
     // Exit handlers run last first, and by now the driver has registered its own.
-    abi::__cxa_atexit([](void* self) { static_cast<Tracer*>(self)->on_exit(); }, this, nullptr);
+    ::on_exit([](int, void* self) { static_cast<Tracer*>(self)->on_exit(); }, this);
   }
   if (!driver_ready_ || devices_named_) return;
   devices_named_ = true;
