@@ -15,6 +15,8 @@ ROOT = STANDINS.parents[1]
 BUILD = ROOT / "build/standins"
 CACHE = Path(os.environ.get("OTEL_TEST_CACHE", Path.home() / ".cache/otel-gpu"))
 FLAGS = ["-std=c++17", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{STANDINS}"]
+# Build tools must not inherit a sanitizer's runtime: CMake hangs under ThreadSanitizer's.
+UNSANITIZED = {"LD_PRELOAD": ""}
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def program(name, sources, flags=()):
         if not (target.exists() and stamp.exists() and stamp.read_text() == digest):
             # Renamed into place, since a running test may have the old file mapped.
             fresh = target.with_name(f".{target.name}.new")
-            subprocess.run([*command, "-o", fresh], check=True)
+            subprocess.run([*command, "-o", fresh], env=os.environ | UNSANITIZED, check=True)
             fresh.replace(target)
             stamp.write_text(digest)
     return target
@@ -67,6 +69,7 @@ def wheels(*requirements):
             fresh = folder.with_name(f".{folder.name}.new")
             shutil.rmtree(fresh, ignore_errors=True)
             pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
-            subprocess.run([*pip, "--target", fresh, *requirements], check=True, stdout=sys.stderr)
+            command = [*pip, "--target", fresh, *requirements]
+            subprocess.run(command, env=os.environ | UNSANITIZED, check=True, stdout=sys.stderr)
             fresh.rename(folder)
     return folder

@@ -21,8 +21,8 @@ def installed():
         if not folder.exists() or folder.stat().st_mtime < changed:
             shutil.rmtree(folder, ignore_errors=True)
             options = "--no-build-isolation", "--no-deps", "--target", folder
-            strict = {"CFLAGS": "-Werror"}
-            programs.run([sys.executable, "-m", "pip", "install", *options, EXAMPLE], strict)
+            command = [sys.executable, "-m", "pip", "install", *options, EXAMPLE]
+            programs.run(command, build.UNSANITIZED, {"CFLAGS": "-Werror"})
     return folder
 
 
