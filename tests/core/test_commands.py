@@ -60,6 +60,13 @@ def test_run_explains_a_command_that_cannot_start():
     assert "otel-gpu run python missing.py" in done.stderr
 
 
+@pytest.mark.parametrize("command", [[], ["--"], [""], ["", "train.py"]])
+def test_run_asks_for_a_command_if_it_has_none(command):
+    done = programs.run([OTEL_GPU, "run", *command], check=False)
+    assert done.returncode == 2
+    assert "give a command to run" in done.stderr
+
+
 def test_a_dead_endpoint_gives_one_warning_and_a_count(dead_endpoint):
     source = f"{LAUNCHES}print('answer'); raise SystemExit(3)"
     done = programs.traced(source, cupti.environment(), dead_endpoint, check=False)
