@@ -5,7 +5,8 @@ SANITIZERS_thread := thread
 RUNTIME_address := libasan.so
 RUNTIME_thread := libtsan.so
 SANITIZED_TESTS ?= tests/core/test_properties.py tests/core/test_summaries.py \
-  tests/core/test_steps.py tests/core/test_attribution.py tests/conformance
+  tests/core/test_steps.py tests/core/test_attribution.py tests/core/test_python_calls.py \
+  tests/conformance
 
 test-sanitizers: test-address test-thread
 

@@ -48,3 +48,10 @@ def quick(name: str, *types: Any, returns: Any = None) -> Callable[..., Any]:
     if types:
         function.argtypes = types
     return function
+
+
+def per_span(name: str) -> Callable[..., Any]:
+    """As `quick`, but a built-in function that reads Python's own values: see python_calls.cpp."""
+    make = quick("otel_gpu_python_function", ctypes.c_char_p, returns=ctypes.py_object)
+    function: Callable[..., Any] = make(name.encode())
+    return function

@@ -1,6 +1,5 @@
 """The span processor: switches tracing on, and tells the core when spans start and end."""
 
-import struct
 from typing import Any
 
 from opentelemetry.context import Context
@@ -14,9 +13,6 @@ from ._log import harmless
 
 # Each search of the heap for the provider can take milliseconds.
 _MOST_SEARCHES = 3
-# The events of otel_gpu_engine.h.
-_pack_start = struct.Struct(">16sQQq").pack
-_pack_end = struct.Struct(">16sQq").pack
 _ERROR = StatusCode.ERROR
 
 
@@ -44,11 +40,11 @@ class GpuSpanProcessor(SpanProcessor):
     def _start(self, settings: _settings.Settings) -> None:
         from . import _session
         from ._export.outputs import Claim, span_taps
-        from ._native import quick
+        from ._native import per_span
 
         self._session = _session
-        self._span_started = quick("otel_gpu_span_started")
-        self._span_ended = quick("otel_gpu_span_ended")
+        self._span_started = per_span("span_started")
+        self._span_ended = per_span("span_ended")
         self._taps = span_taps
         self._claim = Claim(self._exporters, self._find_provider)
         self._join(settings)
@@ -101,17 +97,15 @@ class GpuSpanProcessor(SpanProcessor):
         if own[3] & 1:
             parent: Any = span._parent
             above = parent[1] if parent and not parent[2] else 0
-            packed = _pack_start(own[0].to_bytes(16, "big"), own[1], above, hash(span._name))
+            packed = self._span_started(own[0], own[1], span._name, above)
             span._otel_gpu_ids = packed  # type: ignore[attr-defined]
-            self._span_started(packed)
 
     def on_end(self, span: ReadableSpan) -> None:
         if not (self._reports_spans or self._take_over_reporting()):
             return
         own: Any = span._context
         if own[3] & 1:
-            outcome = hash(span._name) & -2 | (span._status._status_code is _ERROR)
-            self._span_ended(_pack_end(own[0].to_bytes(16, "big"), own[1], outcome))
+            self._span_ended(own[0], own[1], span._name, span._status._status_code is _ERROR)
             for tap in self._taps:
                 tap(span)
 

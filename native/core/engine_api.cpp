@@ -38,15 +38,6 @@ const char* text_from(otel_gpu_engine* handle, Action action) noexcept {
                                   [&](Engine& engine) { return (text = action(engine)).c_str(); });
 }
 
-template <typename Action>
-void with_log(Action action) noexcept {
-  try {
-    if (ThreadLogs* logs = ThreadLogs::active()) action(*logs);
-  } catch (const std::exception&) {
-    // Out of memory: the event is lost, and the program carries on.
-  }
-}
-
 Time from_seconds(double seconds) { return std::clamp(seconds, 0.0, 1e8) * kSecond; }
 
 const uint8_t* as_bytes(const char* bytes) { return reinterpret_cast<const uint8_t*>(bytes); }
@@ -173,23 +164,6 @@ uint64_t otel_gpu_unsent_spans(otel_gpu_engine* handle, int queued) {
   return with_engine(handle, uint64_t{0}, [&](Engine& engine) {
     return queued ? engine.outbox.queued_spans() : engine.outbox.overflowed_spans();
   });
-}
-
-void otel_gpu_switch(const char* ids) {
-  with_log([&](ThreadLogs& logs) { logs.switch_to(read_span_context(as_bytes(ids))); });
-}
-
-void otel_gpu_span_started(const char* event) {
-  const uint8_t* bytes = as_bytes(event);
-  const SpanStarted span{read_span_context(bytes), read_big_endian(bytes + 24),
-                         read_big_endian(bytes + 32) | 1};
-  with_log([&](ThreadLogs& logs) { logs.append(EventType::kSpanStarted, bytes_of(span)); });
-}
-
-void otel_gpu_span_ended(const char* event) {
-  const uint64_t tail = read_big_endian(as_bytes(event) + 24);
-  const SpanEnded span{read_span_context(as_bytes(event)), tail | 1, tail & 1};
-  with_log([&](ThreadLogs& logs) { logs.append(EventType::kSpanEnded, bytes_of(span)); });
 }
 
 void otel_gpu_step_started(const otel_gpu_step* step, const char* name,

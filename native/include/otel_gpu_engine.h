@@ -54,15 +54,10 @@ int otel_gpu_wait_until_sent(otel_gpu_engine*, double seconds);
 uint64_t otel_gpu_unsent_spans(otel_gpu_engine*, int queued);
 
 /* The rest go to the running engine by way of the calling thread's log, and never block. `ids` are
- * a trace id and a span id, 24 bytes as on the wire; numbers that follow are 8 bytes, big-endian.
- */
+ * a trace id and a span id, 24 bytes as on the wire. */
 
-/* All zeros for no span; span id 1 in trace 0 for one that is not sampled. */
-void otel_gpu_switch(const char* ids);
-/* ids, the local parent's span id or 0, a hash of the name. */
-void otel_gpu_span_started(const char* event);
-/* ids, a hash of the name whose lowest bit says that it failed. */
-void otel_gpu_span_ended(const char* event);
+/* A new reference to a function of python_calls.cpp, or NULL. Hold the interpreter's lock. */
+void* otel_gpu_python_function(const char* name);
 
 typedef struct {
   uint8_t ids[24];

@@ -9,10 +9,10 @@ from opentelemetry.context.contextvars_context import ContextVarsRuntimeContext
 from opentelemetry.trace.propagation import _SPAN_KEY
 
 from .._engine import NO_SPAN, packed_ids
-from .._native import quick
+from .._native import per_span
 
 _UNSAMPLED = packed_ids(0, 1)
-_switch = quick("otel_gpu_switch")
+_switch = per_span("switch")
 _runtime: Any = context_api._RUNTIME_CONTEXT
 _attach, _detach, _get_context = _runtime.attach, _runtime.detach, _runtime.get_current
 if type(_runtime) is ContextVarsRuntimeContext and not {"attach", "detach"} & vars(_runtime).keys():

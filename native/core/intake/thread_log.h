@@ -131,4 +131,13 @@ class ThreadLogs {
   std::vector<std::string> drained_;  // of threads that have ended
 };
 
+template <typename Action>
+void with_log(Action action) noexcept {
+  try {
+    if (ThreadLogs* logs = ThreadLogs::active()) action(*logs);
+  } catch (const std::exception&) {
+    // Out of memory: the event is lost, and the program carries on.
+  }
+}
+
 }  // namespace otel_gpu
