@@ -22,6 +22,7 @@ class Chunk(NamedTuple):
 
     data: memoryview
     spans: int
+    names_tracks: bool = False
 
 
 class Engine:
@@ -105,7 +106,8 @@ class Engine:
             raise EOFError
         if not taken:
             return None
-        return Chunk(memoryview(ffi.buffer(chunk.bytes, chunk.size)), chunk.spans)
+        data = memoryview(ffi.buffer(chunk.bytes, chunk.size))
+        return Chunk(data, chunk.spans, bool(chunk.names_tracks))
 
     def done(self, output: int) -> None:
         lib.otel_gpu_done(self._handle, output)

@@ -145,7 +145,7 @@ int otel_gpu_take(otel_gpu_engine* handle, int output, double seconds, otel_gpu_
   return with_engine(handle, -1, [&](Engine& engine) {
     bool closed = false;
     const Chunk* chunk = engine.outbox.take(output, from_seconds(seconds), closed);
-    if (chunk) *taken = {chunk->bytes.get(), chunk->size, chunk->spans};
+    if (chunk) *taken = {chunk->bytes.get(), chunk->size, chunk->spans, chunk->names_tracks};
     return chunk ? 1 : closed ? -1 : 0;
   });
 }

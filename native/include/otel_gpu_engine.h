@@ -42,6 +42,7 @@ typedef struct {
   const char* bytes;
   size_t size;
   size_t spans;
+  int names_tracks;
 } otel_gpu_chunk;
 
 int otel_gpu_open_output(otel_gpu_engine*, int chrome);

@@ -81,15 +81,21 @@ class ChromeTraceExporter(SpanExporter):
             events = self._encoder.encode(span)
             self._pending += events
 
-    def _write(self, events: memoryview | bytes = b"", seconds: float = -1) -> bool:
+    def _write(self, chunk: "Chunk | None" = None, seconds: float = -1) -> bool:
         if not self._file_lock.acquire(timeout=seconds):
             return False
         try:
             with self._pending_lock:
                 pending, self._pending = self._pending, bytearray()
-            if not (pending or events) or not self._resource:
+            if not (pending or chunk) or not self._resource:
                 return True
-            return self._file.append(b"".join((pending, events)), self._resource)
+            events = chunk.data if chunk else b""
+            written = self._file.append([pending, events], self._resource)
+            self._file.keep_track_names(pending)
+            # A search holds the interpreter's lock, and few chunks need one.
+            if chunk and chunk.names_tracks:
+                self._file.keep_track_names(events)
+            return written
         finally:
             self._file_lock.release()
 
@@ -116,7 +122,7 @@ class ToChrome(Destination):
         exporter._holders += 1
 
     def write(self, chunk: "Chunk", give_up: GiveUp) -> int:
-        return 0 if self.exporter._write(chunk.data) else chunk.spans
+        return 0 if self.exporter._write(chunk) else chunk.spans
 
     def idle(self) -> None:
         self.exporter._write()

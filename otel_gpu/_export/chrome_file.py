@@ -9,7 +9,7 @@ import os
 import re
 import socket
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ _CLOSER = b"\n]}\n"
 _KEPT_PARTS = 8  # besides the first
 _TRACK_NAME = re.compile(rb',\n{"ph":"M".*}')
 _MOST_TRACK_NAMES = 1 << 20
+_Bytes = bytes | bytearray | memoryview
 
 
 def header(
@@ -81,12 +82,12 @@ class ChromeFile:
         """Takes the path, as a trace with no events, if no other process has it."""
         try:
             if self._claim(self._pattern):
-                self._put(header(chrome_origin.of_this_process(), None, None))
+                self._put([header(chrome_origin.of_this_process(), None, None)])
                 self._closer_at = self._size = 0
         except OSError as fault:
             self._report(fault)
 
-    def append(self, events: bytes, resource: Callable[[], Resource]) -> bool:
+    def append(self, events: Sequence[_Bytes], resource: Callable[[], Resource]) -> bool:
         try:
             if self._size >= self._size_limit:
                 self._rotate()
@@ -96,15 +97,18 @@ class ChromeFile:
             if not self._closer_at:
                 start = header(chrome_origin.of_this_process(), resource(), _ranks.own())
                 start += self._track_names
-            if len(self._track_names) < _MOST_TRACK_NAMES:
-                self._track_names += b"".join(_TRACK_NAME.findall(events))
-            self._put(start + events)
+            self._put([start, *events])
         except OSError as fault:
             self._report(fault)
             return False
         if self._path not in self.written:
             self.written.append(self._path)
         return True
+
+    def keep_track_names(self, events: _Bytes) -> None:
+        """Each later part of the file starts with them."""
+        if len(self._track_names) < _MOST_TRACK_NAMES:
+            self._track_names += b"".join(_TRACK_NAME.findall(events))
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -148,23 +152,25 @@ class ChromeFile:
         self._closer_at = self._size = 0
         return True
 
-    def _put(self, text: bytes) -> None:
+    def _put(self, text: Sequence[_Bytes]) -> None:
         assert self._descriptor is not None
-        # A gzip file may be many members end to end, so the closer can be one of its own.
-        pack = _compress if self._path.suffix == ".gz" else bytes
-        body, closer = pack(text), pack(_CLOSER)
+        body, closer = text, _CLOSER
+        if self._path.suffix == ".gz":
+            # A gzip file may be many members end to end, so the closer can be one of its own.
+            body, closer = [_compress(b"".join(text))], _compress(closer)
+        end = self._closer_at + sum(map(len, body))
         try:
-            _write_all(self._descriptor, body + closer, self._closer_at)
+            _write_all(self._descriptor, [*body, closer], self._closer_at)
         except OSError:
             with contextlib.suppress(OSError):
                 restored = closer if self._closer_at else b""
                 os.ftruncate(self._descriptor, self._closer_at + len(restored))
-                _write_all(self._descriptor, restored, self._closer_at)
+                _write_all(self._descriptor, [restored], self._closer_at)
             raise
         if not self._closer_at:
-            os.ftruncate(self._descriptor, len(body) + len(closer))
-        self._closer_at += len(body)
-        self._size += len(text)
+            os.ftruncate(self._descriptor, end + len(closer))
+        self._closer_at = end
+        self._size += sum(map(len, text))
 
     def _rotate(self) -> None:
         if not self._part:
@@ -184,10 +190,10 @@ def _compress(text: bytes) -> bytes:
     return gzip.compress(text, compresslevel=1, mtime=0)
 
 
-def _write_all(descriptor: int, data: bytes, offset: int) -> None:
-    done = 0
-    while done < len(data):
-        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+def _write_all(descriptor: int, pieces: Sequence[_Bytes], offset: int) -> None:
+    done = os.pwritev(descriptor, pieces, offset)
+    while done < sum(map(len, pieces)):
+        done += os.pwrite(descriptor, b"".join(pieces)[done:], offset + done)
 
 
 def _with_tag(path: Path, tag: str) -> Path:

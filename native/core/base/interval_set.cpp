@@ -65,11 +65,6 @@ Time IntervalSet::covered(Interval within) const {
   return total;
 }
 
-bool IntervalSet::overlaps(Interval interval) const {
-  const size_t at = first_ending_after(interval.start);
-  return at < blocks_.size() && blocks_[at].start < interval.end;
-}
-
 void IntervalSet::shrink_to(size_t limit) {
   while (bytes() > limit && blocks_.size() >= 8) {
     const size_t pairs = blocks_.size() / 4;

@@ -24,8 +24,6 @@ class IntervalSet {
   Time add(const IntervalSet& other, Interval within);
 
   Time covered(Interval within) const;
-  // Touching is not overlapping. May say true of a gap inside a block.
-  bool overlaps(Interval interval) const;
 
   void shrink_to(size_t bytes);
   size_t bytes() const { return blocks_.size() * sizeof(Block); }

@@ -169,6 +169,7 @@ void write_name(Writer& out, std::string_view what, uint32_t pid, uint32_t tid,
 char* ChromeEncoder::write(char* start, const Span& span) {
   Writer out{start};
   const Placement& placement = span.placement;
+  new_tracks_.clear();
   const ChromeTracks::Track& track = tracks_.place(span, new_tracks_);
   last_tid_ = track.tid;
   for (const auto& [pid, tid, name] : new_tracks_) {
@@ -177,7 +178,6 @@ char* ChromeEncoder::write(char* start, const Span& span) {
     }
     write_name(out, "thread_name", pid, tid, name);
   }
-  new_tracks_.clear();
 
   out << ",\n{\"ph\":\"X\",\"cat\":" << Quoted{placement.category}
       << ",\"name\":" << Quoted{event_name(span)};

@@ -19,6 +19,8 @@ class ChromeEncoder {
   char* write(char* out, const Span& span);
   // That of the span just written, for the arrows that start from it.
   uint32_t last_tid() const { return last_tid_; }
+  // Whether a new track's name was written with it.
+  bool last_named_a_track() const { return !new_tracks_.empty(); }
 
  private:
   const Time base_;

@@ -40,12 +40,10 @@ const ChromeTracks::Track& ChromeTracks::place(const Span& span, std::vector<Nam
   std::vector<Track>& lanes =
       lanes_[{placement.track, on_device ? placement.device : placement.thread, placement.stream}];
   const Interval interval{span.start, span.end};
-  size_t lane = 0;
-  while (lane < lanes.size() && lane + 1 < kMostLanes && lanes[lane].taken.overlaps(interval))
-    ++lane;
-  if (lane == lanes.size()) lanes.push_back(make_track(placement, lane, named));
-  lanes[lane].taken.add(&interval, 1);
-  return lanes[lane];
+  for (size_t lane = 0;; ++lane) {
+    if (lane == lanes.size()) lanes.push_back(make_track(placement, lane, named));
+    if (lanes[lane].taken.take(interval) || lane + 1 == kMostLanes) return lanes[lane];
+  }
 }
 
 void ChromeTracks::fit_in_memory() {

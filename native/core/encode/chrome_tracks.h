@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "core/base/interval_set.h"
+#include "core/encode/occupancy.h"
 #include "core/encode/span.h"
 
 namespace otel_gpu {
@@ -16,7 +16,7 @@ class ChromeTracks {
   struct Track {
     uint32_t pid;
     uint32_t tid;
-    IntervalSet taken;
+    Occupancy taken;
   };
   struct Named {
     uint32_t pid;

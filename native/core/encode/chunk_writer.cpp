@@ -31,6 +31,7 @@ size_t ChunkWriter::write(const Span& span) {
   if (outbox_.wants(Format::kChrome)) {
     char* const start = room_for(events_, ChromeEncoder::size_bound(span));
     events_.chunk.size += chrome_.write(start, span) - start;
+    events_.chunk.names_tracks |= chrome_.last_named_a_track();
   }
   if (!outbox_.wants(Format::kOtlp)) return 0;
   char* const start = room_for(request_, span.size_bound());

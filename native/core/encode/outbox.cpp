@@ -59,7 +59,7 @@ void Outbox::post(Format format, Chunk&& chunk) {
   if (queued->size < queued->capacity / 2) {
     // A small one must not tie up a whole buffer through an outage.
     Chunk small{std::unique_ptr<char[]>(new char[queued->size]), queued->size, queued->size,
-                queued->spans};
+                queued->spans, queued->names_tracks};
     std::memcpy(small.bytes.get(), queued->bytes.get(), small.size);
     std::swap(small, *queued);
     if (small.capacity == chunk_bytes_ && spare_.empty()) spare_.push_back(std::move(small));

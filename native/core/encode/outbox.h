@@ -24,6 +24,7 @@ struct Chunk {
   size_t capacity = 0;
   size_t size = 0;
   size_t spans = 0;
+  bool names_tracks = false;
 };
 
 // Thread-safe. An exporter that is slow or stuck loses its own spans, and no other's.
