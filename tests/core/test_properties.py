@@ -1,8 +1,11 @@
 """Seeded: whatever a vendor does to the order of its records, or puts in their names."""
 
+import collections
+import itertools
 import json
 import random
 import time
+from decimal import Decimal
 
 import pytest
 from support import scripted
@@ -97,6 +100,34 @@ def test_any_name_gives_valid_protobuf_and_strict_json(start, tmp_path, seed):
     events = json.loads(path.read_text(encoding="utf-8"), parse_constant=refuse)["traceEvents"]
     streams = [e["args"]["stream"] for e in events if e.get("cat") in ("kernel", "gpu_memcpy")]
     assert [type(stream) for stream in streams] == [int] * 300
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_work_in_any_order_leaves_its_streams_track_only_where_it_overlaps(start, tmp_path, seed):
+    rng = random.Random(seed)
+    path = tmp_path / "trace.json"
+    tracing = start(otel_gpu.ChromeTraceExporter(path), DETAIL="all", lossless=True)
+    source, now = tracing.source, time.monotonic_ns()
+    # Each kernel touches the next, but for a few long ones that overlap their followers.
+    times = [(n * 10 * US, (n + rng.choice([1] * 20 + [4])) * 10 * US) for n in range(1000)]
+    runs = [times[first : first + 50] for first in range(0, len(times), 50)]
+    rng.shuffle(runs)
+    for run in runs:
+        for begin, end in run:
+            source.launch(now + begin, now + end, stream=7)
+        tracing.provider.force_flush()
+    tracing.finish()
+
+    tracks = collections.defaultdict(list)
+    for event in json.loads(path.read_text(), parse_float=Decimal)["traceEvents"]:
+        if event.get("cat") == "kernel":
+            tracks[event["tid"]].append((event["ts"], event["ts"] + event["dur"]))
+    assert sum(map(len, tracks.values())) == len(times)
+    for taken in tracks.values():
+        assert all(one[1] <= later[0] for one, later in itertools.pairwise(sorted(taken)))
+    own = tracks.pop(7)
+    for begin, end in itertools.chain(*tracks.values()):
+        assert any(begin < other_end and other_begin < end for other_begin, other_end in own)
 
 
 def test_ten_times_more_than_can_be_taken_is_dropped_and_counted(start):
