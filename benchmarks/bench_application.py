@@ -11,6 +11,8 @@ import measuring
 from support import cupti, programs
 
 ROUNDS = 15
+BUSY_PAIRS = 100
+BUSY_MARGIN = 10  # of 100 sorted values, the 40th and 61st hold the true median with 96% confidence
 
 
 def time_spans():
@@ -48,7 +50,7 @@ def time_spans():
 def time_busy_thread():
     import otel_gpu
 
-    otel_gpu.GpuSpanProcessor()
+    processor = otel_gpu.GpuSpanProcessor()
     load = measuring.load_library()
 
     def speed():
@@ -63,16 +65,19 @@ def time_busy_thread():
 
     def ratio():
         otel_gpu.pause()
+        processor.force_flush()  # or the last round's work would slow the paused one
         paused = speed()
         otel_gpu.resume()
         return speed() / paused
 
-    ratios = sorted(ratio() for _ in range(ROUNDS))
-    kept = statistics.median(ratios)
+    ratios = sorted(ratio() for _ in range(BUSY_PAIRS))
+    kept, middle = statistics.median(ratios), BUSY_PAIRS // 2
+    low, high = ratios[middle - 1 - BUSY_MARGIN], ratios[middle + BUSY_MARGIN]
+    verdict = "too noisy to tell" if low < 0.98 <= high else measuring.verdict(low >= 0.98)
     counts = otel_gpu.stats()
     print(f"a busy Python thread beside 200,000 kernels a second keeps {kept:.1%}", end="")
-    print(f" (target 98%: {measuring.verdict(kept >= 0.98)})")
-    print(f"  quartiles {ratios[3]:.1%} and {ratios[-4]:.1%}")
+    print(f" (target 98%: {verdict})")
+    print(f"  between {low:.1%} and {high:.1%}, with 96% confidence")
     print(f"  {counts['records']:,} records, {sum(counts['dropped'].values()):,} dropped")
 
 
