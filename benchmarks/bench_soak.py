@@ -66,4 +66,4 @@ if __name__ == "__main__":
             "OTEL_EXPORTER_OTLP_TIMEOUT": 1,
             "OTEL_GPU_DETAIL": "all",
         }
-        print(measuring.in_child(soak, 4000, settings=[*common, sink.settings, worst]), end="")
+        print(measuring.in_child(soak, 40_000, settings=[*common, sink.settings, worst]), end="")
