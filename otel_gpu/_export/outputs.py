@@ -16,6 +16,7 @@ from .._log import harmless, warn
 from .choice import Choice, Claim
 from .chrome import ToChrome
 from .destination import Destination
+from .importing import before_any_fork
 from .output import Output
 from .to_otlp import ToOtlp
 
@@ -46,7 +47,7 @@ class Outputs:
         wanted = self._choice.wanted(claims)
         for key in wanted.keys() - self._open.keys() - self._unusable:
             self._unusable.add(key)
-            with harmless("an exporter could not be set up"):
+            with harmless("an exporter could not be set up"), before_any_fork():
                 self._open[key] = Output(self._engine, wanted[key]())
                 self._unusable.remove(key)
         self._close([key for key in self._open if key not in wanted], deadline)

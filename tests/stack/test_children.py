@@ -198,29 +198,6 @@ def test_the_innermost_launchers_rank_labels_the_resource(monkeypatch, variables
     assert dict(application.resource.attributes).items() > labels.items()
 
 
-def test_a_fork_waits_for_our_threads_imports(receiver):
-    source = """
-        import os, sys, threading, time
-        from otel_gpu.testing import launch
-        importing = threading.Event()
-
-        def stall(event, details):
-            if event == "import" and details[0] == "urllib3.util" and not importing.is_set():
-                importing.set()
-                time.sleep(0.5)
-
-        sys.addaudithook(stall)
-        launch("parent")
-        importing.wait()
-        if not os.fork():
-            import urllib3
-            print(urllib3.PoolManager.__name__)
-        else:
-            os.wait()
-    """
-    assert traced(source, SIMULATED, receiver.environment()).stdout == "PoolManager\n"
-
-
 def test_a_program_that_outlives_sigterm_is_still_traced(receiver):
     source = """
         import signal

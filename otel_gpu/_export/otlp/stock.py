@@ -21,6 +21,8 @@ _CLASSES = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),
     "metrics": ("metric_exporter", "OTLPMetricExporter"),
 }
+# By us, requests and urllib3. A fork cannot wait for a request, so these are imported beforehand.
+_IMPORTED_WHILE_SENDING = ("otel_gpu._export.otlp.messages", "netrc", "encodings.idna")
 
 
 def is_stock(exporter: object) -> bool:
@@ -73,7 +75,8 @@ def stock_exporter(signal: Signal = "traces") -> Any:
 
 
 def _transport(exporter: object, signal: Signal, *, borrowed: bool) -> Transport:
-    importlib.import_module("otel_gpu._export.otlp.messages")  # which `send` must not have to do
+    for name in _IMPORTED_WHILE_SENDING:
+        importlib.import_module(name)
     if type(exporter).__module__.startswith(_GRPC):
         from otel_gpu._export.otlp.over_grpc import GrpcChannel
 
