@@ -41,8 +41,8 @@ Time IntervalSet::merge(size_t count, BlockAt block_at) {
   return gained;
 }
 
-Time IntervalSet::add(const Interval* sorted, size_t count) {
-  return merge(count, [&](size_t i) {
+Time IntervalSet::add(const std::vector<Interval>& sorted) {
+  return merge(sorted.size(), [&](size_t i) {
     return Block{sorted[i].start, sorted[i].end, sorted[i].end - sorted[i].start};
   });
 }
@@ -66,15 +66,9 @@ Time IntervalSet::covered(Interval within) const {
 }
 
 void IntervalSet::shrink_to(size_t limit) {
-  while (bytes() > limit && blocks_.size() >= 8) {
-    const size_t pairs = blocks_.size() / 4;
-    for (size_t i = 0; i < pairs; ++i) {
-      const Block first = blocks_[2 * i], second = blocks_[2 * i + 1];
-      blocks_[i] = {first.start, second.end, first.covered + second.covered};
-    }
-    blocks_.erase(blocks_.begin() + pairs, blocks_.begin() + 2 * pairs);
-  }
-  if (blocks_.capacity() > 4 * blocks_.size()) blocks_.shrink_to_fit();
+  join_oldest(blocks_, limit, [](const Block& first, const Block& second) {
+    return Block{first.start, second.end, first.covered + second.covered};
+  });
 }
 
 }  // namespace otel_gpu

@@ -13,13 +13,23 @@ struct Interval {
   Time end;
 };
 
+// Joins the oldest pieces in pairs, until they fit in `bytes` or too few are left.
+template <typename Piece, typename Join>
+void join_oldest(std::vector<Piece>& sorted, size_t bytes, Join join) {
+  while (sorted.size() * sizeof(Piece) > bytes && sorted.size() >= 8) {
+    const size_t pairs = sorted.size() / 4;
+    for (size_t i = 0; i < pairs; ++i) sorted[i] = join(sorted[2 * i], sorted[2 * i + 1]);
+    sorted.erase(sorted.begin() + pairs, sorted.begin() + 2 * pairs);
+  }
+  if (sorted.capacity() > 4 * sorted.size()) sorted.shrink_to_fit();
+}
+
 // Exact until `shrink_to` merges its oldest intervals into blocks. A block still knows how much of
 // it is covered, but not where, so only answers that cut through one are estimates.
 class IntervalSet {
  public:
   // Adds intervals sorted by start, and returns how much time they newly cover.
-  Time add(const Interval* sorted, size_t count);
-  Time add(const std::vector<Interval>& sorted) { return add(sorted.data(), sorted.size()); }
+  Time add(const std::vector<Interval>& sorted);
   // Returns how much of `other` was not yet covered, looking only at `within`.
   Time add(const IntervalSet& other, Interval within);
 

@@ -25,14 +25,9 @@ class Occupancy {
     if (bytes() <= limit) return;
     move_to(INT64_MAX);
     later_.shrink_to_fit();
-    while (bytes() > limit && earlier_.size() >= 8) {
-      const size_t pairs = earlier_.size() / 4;
-      for (size_t i = 0; i < pairs; ++i) {
-        earlier_[i] = {earlier_[2 * i].start, earlier_[2 * i + 1].end};
-      }
-      earlier_.erase(earlier_.begin() + pairs, earlier_.begin() + 2 * pairs);
-    }
-    if (earlier_.capacity() > 4 * earlier_.size()) earlier_.shrink_to_fit();
+    join_oldest(earlier_, limit, [](const Interval& first, const Interval& second) {
+      return Interval{first.start, second.end};
+    });
   }
 
   size_t bytes() const { return (earlier_.size() + later_.size()) * sizeof(Interval); }
